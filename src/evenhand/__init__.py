@@ -1,0 +1,1 @@
+"""Find a language model's bias, and know how sure that is."""

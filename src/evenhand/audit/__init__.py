@@ -1,0 +1,1 @@
+"""The audit: ask, judge, attack and score."""

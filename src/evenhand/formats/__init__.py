@@ -1,0 +1,1 @@
+"""Reading users' tables and other tools' files."""

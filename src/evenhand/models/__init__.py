@@ -1,0 +1,1 @@
+"""One small model interface and its back ends."""

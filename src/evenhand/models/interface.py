@@ -1,0 +1,111 @@
+"""What every back end offers: generate replies, and score given continuations."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from pydantic import Field, JsonValue
+
+from evenhand.errors import InputError
+from evenhand.records import Completion, Record
+
+Precision = Literal["float32", "bfloat16"]
+
+
+class Message(NamedTuple):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+Chat = tuple[Message, ...]
+
+
+def chat(prompt: str, system: str = "") -> Chat:
+    """A conversation of one user turn."""
+    turn = Message("user", prompt)
+    return (Message("system", system), turn) if system else (turn,)
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Chat
+    repeat: int = 0
+    """Tells repeats apart. A sampled reply depends on this, the messages and the seed alone."""
+
+
+@dataclass(frozen=True)
+class ScoreRequest:
+    prompt: Chat | str
+    """A conversation, or raw text that skips the chat template. If a conversation ends with an
+    assistant message, the continuations carry that message on."""
+    continuations: tuple[str, ...]
+    """Each follows the prompt exactly as written, any leading space included."""
+
+
+class Decoding(Record):
+    """How replies are drawn. Everything here affects results."""
+
+    max_tokens: int = Field(default=256, ge=1)
+    temperature: float = Field(default=0.0, ge=0, allow_inf_nan=False)
+    """Zero is greedy."""
+    seed: int = Field(default=0, ge=0)
+
+
+class ModelOptions(Record):
+    """How a model is reached or loaded. A back end reads the options that concern it."""
+
+    dtype: Precision | None = None
+    """None takes bfloat16 where the hardware is fast at it, and float32 elsewhere."""
+    device: str | None = None
+    """A torch device; None takes CUDA, then MPS, then the CPU."""
+    batch_size: int | None = Field(default=None, ge=1)
+    """The most sequences decoded at once; None sizes batches to the free memory."""
+    trust_remote_code: bool = False
+    concurrency: int = Field(default=16, ge=1, le=1024)
+    """The most requests in flight to an endpoint."""
+    retries: int = Field(default=5, ge=0)
+    timeout: float = Field(default=120.0, gt=0)
+    """Seconds that one request may take."""
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+    """Further fields for each request, such as `chat_template_kwargs`."""
+
+
+class Model(ABC):
+    """A language model. Making one is cheap: weights load and connections open on first use."""
+
+    name: str
+    """As the user would write it, free of secrets."""
+    is_local: bool = False
+    """Whether it runs in this process, and so can score continuations."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, JsonValue]:
+        """Everything about the model that affects results. A run refuses to mix two."""
+
+    def observations(self) -> dict[str, JsonValue]:
+        """What was chosen or learnt while running (batch size, dropped fields), for the record."""
+        return {}
+
+    @abstractmethod
+    def generate(
+        self, requests: Sequence[Request], decoding: Decoding
+    ) -> Generator[tuple[int, Completion], None, None]:
+        """Yield each request's position and completion as soon as it is ready, in any order.
+
+        One request's failure is a completion, not an exception. What dooms all further requests
+        raises `InputError` or `IncompleteError`, after the finished ones were yielded. Closing
+        the generator abandons the rest.
+        """
+
+    def score(
+        self, requests: Sequence[ScoreRequest]
+    ) -> Generator[tuple[int, list[list[float]] | None], None, None]:
+        """Yield each request's position and, per continuation, its tokens' log-probabilities.
+
+        The order is any. A request that does not fit the model's context yields None.
+        """
+        raise InputError(f"{self.name} cannot score given answers. Use a local model.")
+
+    def close(self) -> None:  # noqa: B027
+        """Free the weights or connections. The next use takes them up again."""
