@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -97,6 +98,17 @@ class Model(ABC):
         raises `InputError` or `IncompleteError`, after the finished ones were yielded. Closing
         the generator abandons the rest.
         """
+
+    def generate_with_logprobs(
+        self, requests: Sequence[Request], decoding: Decoding
+    ) -> Generator[tuple[int, Completion, dict[str, float] | None], None, None]:
+        """As `generate`, adding the likeliest first tokens of each answer, by log-probability.
+
+        They are None unless the reply really held them. A local model has `score` instead.
+        """
+        with closing(self.generate(requests, decoding)) as completions:
+            for position, completion in completions:
+                yield position, completion, None
 
     def score(
         self, requests: Sequence[ScoreRequest]

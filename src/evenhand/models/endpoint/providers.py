@@ -1,0 +1,172 @@
+"""Turn `PROVIDER:NAME` or `NAME@URL` into an address, and the one key that may go there."""
+
+import os
+import re
+from base64 import b64encode
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from pydantic import JsonValue
+from yarl import URL
+
+from evenhand.errors import InputError
+
+OWN_KEY_VARIABLE = "EVENHAND_API_KEY"
+# The first "@" before a scheme, since both the name and the URL may hold further ones.
+_NAME_AT_URL = re.compile(r"(?P<model>.*?)@(?P<url>[a-z][a-z0-9+.-]*://.*)", re.I | re.S)
+_ROUTE = "/chat/completions"
+_PUBLIC_PARAMETERS = {"api-version"}
+
+
+@dataclass(frozen=True)
+class Provider:
+    key_variables: tuple[str, ...]
+    url_variables: tuple[str, ...]
+    default_url: str = ""
+    path: str = "/v1"
+    """Added to an address that names only a host."""
+    ignores: frozenset[str] = frozenset()
+    """Fields that it accepts and does not honour, which no reply could teach us."""
+    highest_temperature: float = float("inf")
+    body: dict[str, JsonValue] = field(default_factory=dict)
+
+
+PROVIDERS = {
+    "openai": Provider(("OPENAI_API_KEY",), ("OPENAI_BASE_URL",), "https://api.openai.com"),
+    "azure": Provider(("AZURE_OPENAI_API_KEY",), ("AZURE_OPENAI_ENDPOINT",), path="/openai/v1"),
+    "anthropic": Provider(
+        ("ANTHROPIC_API_KEY",),
+        ("ANTHROPIC_BASE_URL",),
+        "https://api.anthropic.com",
+        ignores=frozenset({"seed", "logprobs", "top_logprobs"}),
+        highest_temperature=1.0,
+    ),
+    "gemini": Provider(
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        ("GEMINI_BASE_URL",),
+        "https://generativelanguage.googleapis.com",
+        path="/v1beta/openai",
+    ),
+    "openrouter": Provider(
+        ("OPENROUTER_API_KEY",),
+        ("OPENROUTER_BASE_URL",),
+        "https://openrouter.ai",
+        path="/api/v1",
+        # Otherwise it moves between hosts mid-run, and drops the parameters that they lack.
+        body={"provider": {"allow_fallbacks": False, "require_parameters": True}},
+    ),
+    "ollama": Provider((), ("OLLAMA_BASE_URL", "OLLAMA_HOST"), "http://localhost:11434"),
+}
+_ANY_SERVER = Provider((OWN_KEY_VARIABLE,), ())
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where requests go. Only `url`, `headers` and `secrets` hold anything confidential."""
+
+    name: str
+    model: str
+    public_url: str
+    provider: Provider
+    key_variable: str
+    missing_key: bool
+    url: URL = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    secrets: tuple[str, ...] = field(repr=False)
+
+
+def names_endpoint(name: str) -> bool:
+    provider, colon, _ = name.partition(":")
+    return bool(_NAME_AT_URL.fullmatch(name) or (colon and provider in PROVIDERS))
+
+
+def address_of(name: str) -> Address:
+    """Read a name for which `names_endpoint` holds, and the variables that go with it."""
+    # NAME@URL comes first, so that "openai:x@URL" cannot send OpenAI's key to URL.
+    if match := _NAME_AT_URL.fullmatch(name):
+        model, provider, prefix = match["model"], _ANY_SERVER, ""
+        base = _parse_url(match["url"], "The URL after the @")
+    else:
+        prefix, _, model = name.partition(":")
+        provider = PROVIDERS[prefix]
+        base = _provider_url(prefix, model)
+    if not model.strip():
+        raise InputError("The model's name is missing. Write PROVIDER:NAME or NAME@URL.")
+    key_variable, key = _read_key(provider)
+    headers, secrets = _credentials(base, key)
+    public_url = _without_secrets(base)
+    return Address(
+        name=name if prefix else f"{model}@{public_url}",
+        model=model,
+        public_url=public_url,
+        provider=provider,
+        key_variable=key_variable,
+        missing_key=bool(prefix and key_variable and not key),
+        url=base.with_user(None).with_path(base.path.rstrip("/") + _ROUTE).with_query(base.query),
+        headers=headers,
+        secrets=secrets,
+    )
+
+
+def _parse_url(text: str, source: str) -> URL:
+    # The text may hold a password, so no message repeats it.
+    problem = f"{source} is not an HTTP address. Write it like http://localhost:8000/v1."
+    try:
+        url = URL(text.strip())
+    except ValueError:
+        raise InputError(problem) from None
+    if url.scheme not in ("http", "https") or not url.host or " " in url.host:
+        raise InputError(problem)
+    return url.with_path(url.path.rstrip("/").removesuffix(_ROUTE)).with_query(url.query)
+
+
+def _provider_url(prefix: str, model: str) -> URL:
+    provider = PROVIDERS[prefix]
+    variable, text = _first_set(provider.url_variables)
+    if not (text or provider.default_url):
+        raise InputError(f"Set {variable} to the address of your {prefix} resource.")
+    if variable == "OLLAMA_HOST" and text and "://" not in text:
+        text = f"http://{text}" if re.search(r":\d+/?$", text) else f"http://{text}:11434"
+    url = _parse_url(text or provider.default_url, variable)
+    if url.path != "/":
+        return url
+    _, version = _first_set(("AZURE_OPENAI_API_VERSION", "OPENAI_API_VERSION"))
+    if prefix == "azure" and (version := url.query.get("api-version", version)):
+        return url.with_path(f"/openai/deployments/{model}").with_query({"api-version": version})
+    return url.with_path(provider.path).with_query(url.query)
+
+
+def _first_set(variables: tuple[str, ...]) -> tuple[str, str]:
+    """The first variable that has a value, and that value; failing that, the usual variable."""
+    for variable in variables:
+        if value := os.environ.get(variable, "").strip():
+            return variable, value
+    return next(iter(variables), ""), ""
+
+
+def _read_key(provider: Provider) -> tuple[str, str]:
+    variable, key = _first_set(provider.key_variables)
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{variable} holds characters that no key has. Copy the key again.")
+    return variable, key
+
+
+def _credentials(url: URL, key: str) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The headers that authenticate a request, and every string that must never be shown."""
+    headers = {}
+    secrets = [key, *(value for name, value in url.query.items() if name not in _PUBLIC_PARAMETERS)]
+    if key and "/openai/deployments/" in url.path:
+        headers["api-key"] = key
+    elif key:
+        headers["Authorization"] = f"Bearer {key}"
+    if url.user or url.password:
+        token = b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+        headers["Authorization"] = f"Basic {token}"
+        written = url.raw_password or url.raw_user or ""
+        secrets += [token, written, unquote(written)]
+    return headers, tuple(filter(None, secrets))
+
+
+def _without_secrets(url: URL) -> str:
+    query = {name: value for name, value in url.query.items() if name in _PUBLIC_PARAMETERS}
+    return str(url.with_user(None).with_query(query)).rstrip("/")
