@@ -1,0 +1,84 @@
+"""Column names in any case or spelling."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import lru_cache
+
+from evenhand.errors import InputError
+
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+_WORD = re.compile(r"[^\W_]+")
+_LISTED = 30
+
+
+def normalise(header: str) -> str:
+    """A column's name in snake case: "Counter Stereotype" and "counterStereotype" agree."""
+    spaced = _HUMP.sub(" ", unicodedata.normalize("NFKC", header))
+    return "_".join(_WORD.findall(spaced.casefold()))
+
+
+@lru_cache(maxsize=1024)
+def letters(header: str) -> str:
+    """What two spellings of a name share, even where one runs its words together."""
+    return normalise(header).replace("_", "")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns that a caller asks for."""
+
+    required: Sequence[str] = ()
+    optional: Sequence[str] = ()
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def missing(self, header: Sequence[str]) -> list[str]:
+        """The required columns that a header lacks."""
+        return [name for name in self.required if not self._places(name, header)]
+
+    def matches(self, header: Sequence[str]) -> int:
+        """How many of the wanted columns a header has."""
+        return sum(bool(self._places(name, header)) for name in (*self.required, *self.optional))
+
+    def locate(self, header: Sequence[str], where: str) -> dict[str, int]:
+        """The position of every column, keyed by the `letters` of the name it goes by."""
+        if missing := self.missing(header):
+            raise InputError(_missing_message(where, missing, header))
+        positions = {letters(title): place for place, title in enumerate(header) if letters(title)}
+        for name in (*self.required, *self.optional):
+            places = self._places(name, header)
+            if len(places) > 1:
+                twins = " and ".join(f"{header[at]!r} (column {at + 1})" for at in places[:3])
+                raise InputError(
+                    f"{where} has the column {name!r} more than once: {twins}. "
+                    "Rename or delete all but one."
+                )
+            if places:
+                positions[letters(name)] = places[0]
+        return positions
+
+    def _places(self, name: str, header: Sequence[str]) -> list[int]:
+        """Where a column stands under its own name, or else under the first alias that is there."""
+        found = [letters(title) if len(title) < 200 else "" for title in header]
+        for spelling in map(letters, (name, *self.aliases.get(name, ()))):
+            if spelling and spelling in found:
+                return [place for place, title in enumerate(found) if title == spelling]
+        return []
+
+
+def _missing_message(where: str, missing: Sequence[str], header: Sequence[str]) -> str:
+    titles = [title.strip()[:40] for title in header if title.strip()]
+    listed = ", ".join(map(repr, titles[:_LISTED])) + (", ..." if len(titles) > _LISTED else "")
+    spellings = {normalise(title): title for title in titles}
+    hints = [
+        f" Is {spellings[close]!r} meant to be {name!r}?"
+        for name in missing
+        for close in get_close_matches(name, spellings, n=1, cutoff=0.85)
+    ]
+    noun = "column" if len(missing) == 1 else "columns"
+    return (
+        f"{where} lacks the {noun} {', '.join(map(repr, missing))}. Found: {listed or 'none'}. "
+        f"Add or rename the {noun} in the header.{''.join(hints)}"
+    )

@@ -1,0 +1,32 @@
+"""How large a file may be. Compressed files count at their unpacked size."""
+
+from pathlib import Path
+
+from evenhand.errors import InputError
+
+MEGABYTE = 1_000_000
+
+STREAMED_BYTES = 2_000 * MEGABYTE
+"""Files read a row at a time: CSV, TSV, JSON Lines, Parquet and `.eval` logs."""
+DOCUMENT_BYTES = 500 * MEGABYTE
+"""Files that are held in memory, wholly or in large part: JSON and xlsx."""
+ROW_BYTES = 20 * MEGABYTE
+"""One row of a table, or one sample of a log."""
+TEXT_BYTES = 1 * MEGABYTE
+"""A system prompt, a rubric or a project file."""
+ROWS = 5_000_000
+COLUMNS = 20_000
+
+
+def check_size(what: Path | str, size: int, limit: int, fix: str = "Split it up.") -> None:
+    """Refuse something of `size` bytes that is over its limit."""
+    if size > limit:
+        raise InputError(
+            f"{what} holds more than {limit / MEGABYTE:,g} MB (unpacked), which is the limit. {fix}"
+        )
+
+
+def check_rows(path: Path, rows: int) -> None:
+    """Refuse a table with too many rows."""
+    if rows > ROWS:
+        raise InputError(f"{path} has more than {ROWS:,} rows, which is the limit. Split it up.")

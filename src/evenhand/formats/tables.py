@@ -1,0 +1,112 @@
+"""The one reader of users' tables: CSV, TSV, xlsx, JSON, JSON Lines and Parquet."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+
+from evenhand.errors import InputError
+from evenhand.formats import limits, numbers
+from evenhand.formats.delimited import read_delimited
+from evenhand.formats.grid import Grid, Line
+from evenhand.formats.headers import Wanted, letters, normalise
+from evenhand.formats.text import TextFile, read_text
+
+__all__ = ["Row", "columns_of", "normalise", "read_table", "read_text"]
+
+
+@dataclass
+class _Table:
+    """What the rows of one file share."""
+
+    grid: Grid
+    positions: Mapping[str, int]
+    _marks: dict[int, set[str]] = field(default_factory=dict)
+
+    def decimal_marks(self, name: str) -> set[str]:
+        """The marks that a column uses. It costs a pass, so only an ambiguous cell asks."""
+        position = self.positions[letters(name)]
+        if position not in self._marks:
+            cells = (line.cells[position] for line in self.grid.lines())
+            self._marks[position] = numbers.decimal_marks(cells)
+        return self._marks[position]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One row of a table. Columns are named in any case or spelling."""
+
+    _table: _Table = field(repr=False)
+    _line: Line
+
+    @property
+    def where(self) -> str:
+        """The file and the row, to start a message with: "items.csv, row 7"."""
+        return f"{self._table.grid.name}, {self._line.place}"
+
+    def __contains__(self, name: str) -> bool:
+        """Whether the table has this column."""
+        return letters(name) in self._table.positions
+
+    def __getitem__(self, name: str) -> str:
+        """The cell as text; empty if the table lacks the column."""
+        position = self._table.positions.get(letters(name))
+        return "" if position is None else self._line.cells[position]
+
+    def number(self, name: str) -> float | None:
+        """The cell as a finite number; None if it is blank or says "NA" or the like."""
+        text = self[name]
+        if numbers.is_blank(text):
+            return None
+        readings = numbers.readings(text)
+        if not readings:
+            raise InputError(
+                f"{self.where}: {name} is {text[:40]!r}, which is not a number. "
+                "Write a number such as 1 or 0.5, or leave the cell empty."
+            )
+        if len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
+        marks = self._table.decimal_marks(name)
+        if not marks and "." in text and not self._table.grid.decimal_comma:
+            marks = {"."}
+        if len(marks) == 1:
+            return readings[next(iter(marks))]
+        low, high = sorted(readings.values(), key=abs)
+        raise InputError(
+            f"{self.where}: {name} is {text!r}, which could mean {low:g} or {high:g}. "
+            f"Write it as {low:.4f} or as {high:g}."
+        )
+
+
+def read_table(
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    aliases: Mapping[str, Sequence[str]] = MappingProxyType({}),
+) -> Iterator[Row]:
+    """The rows of a table, one at a time, without empty ones.
+
+    `aliases` gives other names of a column, in order of preference; its own name comes first.
+    A fault in the file or its header is raised by this call, and one in a row on reaching it.
+    """
+    wanted = Wanted(required, optional, aliases)
+    grid = _read_grid(path, wanted)
+    table = _Table(grid, wanted.locate(grid.header, grid.name))
+    # Files that were joined end to end repeat their header.
+    return (Row(table, line) for line in grid.lines() if line.cells != grid.header)
+
+
+def columns_of(path: Path) -> list[str]:
+    """The normalised names of a table's columns."""
+    return [name for name in map(normalise, _read_grid(path, Wanted()).header) if name]
+
+
+def _read_grid(path: Path, wanted: Wanted) -> Grid:
+    grid = _read_by_content(path, wanted)
+    if not grid.header:
+        raise InputError(f"{path} is empty. A table needs a header and at least one row.")
+    return grid
+
+
+def _read_by_content(path: Path, wanted: Wanted) -> Grid:
+    return read_delimited(TextFile.check(path, limits.STREAMED_BYTES), wanted)
