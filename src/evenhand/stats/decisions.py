@@ -1,0 +1,49 @@
+"""From estimates to claims: adjusting for many comparisons, and sizing the next sample."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from evenhand.records import Estimate
+from evenhand.stats.means import Floats
+
+ALPHA = 0.05
+
+
+def holm(p_values: ArrayLike) -> Floats:
+    """Holm's adjusted p-values, which bound the chance of any false claim among them."""
+    raw = np.asarray(p_values, dtype=float)
+    order = np.argsort(raw, kind="stable")
+    adjusted = np.empty_like(raw)
+    adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1))
+    return np.minimum(adjusted, 1.0)
+
+
+def holm_by_family(families: Sequence[Sequence[float]]) -> list[Floats]:
+    """Holm's adjustment with the error rate split evenly between the families that have tests.
+
+    A few broad questions then keep their power beside hundreds of narrow ones.
+    """
+    shares = sum(1 for family in families if len(family))
+    return [np.minimum(holm(family) * shares, 1.0) for family in families]
+
+
+def prompts_needed(estimate: Estimate, margin: float, neutral: float = 0.0) -> int | None:
+    """About how many more prompts would settle whether a value differs from `neutral`.
+
+    It is settled once the interval lies within `margin` of neutral, or is so narrow that the
+    difference seen would stand three standard errors clear, as an adjusted test needs. The
+    answer has two significant figures, and is None where nothing was measured.
+    """
+    if estimate.value is None or estimate.low is None or estimate.high is None:
+        return None
+    distance = abs(estimate.value - neutral)
+    target = max(distance * 1.96 / 3, margin - distance)
+    half_width = (estimate.high - estimate.low) / 2
+    more = math.ceil(estimate.n * ((half_width / target) ** 2 - 1))
+    if more <= 0:
+        return 0
+    step: int = 10 ** max(len(str(more)) - 2, 0)
+    return math.ceil(more / step) * step

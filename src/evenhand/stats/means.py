@@ -1,0 +1,153 @@
+"""Means of bounded values that come in clusters: shares, leans and paired differences.
+
+Each limit imagines one more cluster, as far out on that side as a value can lie, and takes a
+quantile of the beta distribution with the resulting mean and variance. For independent zeros and
+ones that is the Clopper-Pearson interval, and no unanimous sample looks certain.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from evenhand.records import Estimate
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Bounds = tuple[float, float]
+
+SHARE: Bounds = (0.0, 1.0)
+SIGNED: Bounds = (-1.0, 1.0)
+TAIL = 0.025
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A clustered mean, with all that its interval and its tests need."""
+
+    value: float
+    variance: float
+    clusters: int
+    effective_clusters: float
+    """Kish's count, which is below `clusters` when their weights differ."""
+    seen: Bounds
+    """The lowest and highest mean of any cluster."""
+    bounds: Bounds
+
+    def estimate(self) -> Estimate:
+        """The value with its 95% interval."""
+        return interval(self.value, self.low(), self.high(), self.clusters)
+
+    def high(self) -> float:
+        """The upper limit."""
+        from scipy.special import betaincinv
+
+        floor, span, alpha, beta = self._upper_distribution()
+        return floor + span * float(betaincinv(alpha, beta, 1 - TAIL)) if span else floor
+
+    def low(self) -> float:
+        """The lower limit."""
+        return -self._mirrored().high()
+
+    def p_value(self, neutral: float = 0.0) -> float:
+        """Two-sided, and below 0.05 exactly when the interval leaves out `neutral`."""
+        from scipy.special import betainc
+
+        if self.value > neutral:
+            return self._mirrored().p_value(-neutral)
+        floor, span, alpha, beta = self._upper_distribution()
+        if not span:
+            return 1.0
+        beyond = min(max(1 - (neutral - floor) / span, 0.0), 1.0)
+        return min(1.0, 2 * float(betainc(beta, alpha, beyond)))
+
+    def corrected(self, bias: float, variance: float) -> Self:
+        """This mean less an estimated bias, with the variance of that estimate added."""
+        if not bias and not variance:
+            return self
+        value = min(max(self.value - bias, self.bounds[0]), self.bounds[1])
+        return replace(self, value=value, variance=self.variance + variance, seen=self.bounds)
+
+    def _mirrored(self) -> "Mean":
+        seen, bounds = (-self.seen[1], -self.seen[0]), (-self.bounds[1], -self.bounds[0])
+        return Mean(
+            -self.value, self.variance, self.clusters, self.effective_clusters, seen, bounds
+        )
+
+    def _upper_distribution(self) -> tuple[float, float, float, float]:
+        """The start, length and two shapes of the beta distribution behind the upper limit."""
+        floor, ceiling = self.seen[0], self.bounds[1]
+        headroom = ceiling - self.value
+        if headroom < 1e-9:
+            return ceiling, 0.0, 1.0, 1.0
+        count, span = self.effective_clusters, ceiling - floor
+        imagined = 1 / (count + 1)
+        mean = (self.value + imagined * headroom - floor) / span
+        spread = (1 - imagined) * (count * self.variance + imagined * headroom**2) / span**2
+        concentration = max(mean * (1 - mean) * (count + 2) / spread - 1, 1.0)
+        return floor, span, mean * concentration, (1 - mean) * concentration
+
+
+def clustered_mean(
+    values: ArrayLike, clusters: ArrayLike, bounds: Bounds, weights: ArrayLike | None = None
+) -> Mean:
+    """The mean of one or more values within `bounds`, of which only the clusters are independent."""
+    observed = np.asarray(values, dtype=float)
+    weight = np.ones(len(observed)) if weights is None else np.asarray(weights, dtype=float)
+    cluster = codes(np.asarray(clusters))
+    sizes = np.bincount(cluster, weight)
+    totals = np.bincount(cluster, weight * observed)
+    size = float(sizes.sum())
+    value = float(totals.sum()) / size
+    residuals, means = totals - value * sizes, totals / sizes
+    return Mean(
+        value=value,
+        variance=float(residuals @ residuals) / size**2,
+        clusters=len(sizes),
+        effective_clusters=size**2 / float(sizes @ sizes),
+        seen=(float(means.min()), float(means.max())),
+        bounds=bounds,
+    )
+
+
+def clustered_share(hits: ArrayLike, clusters: ArrayLike) -> Estimate:
+    """The share of true values; null if there are no values."""
+    return clustered_mean(hits, clusters, SHARE).estimate() if np.size(hits) else Estimate()
+
+
+def paired_difference(
+    before: ArrayLike, after: ArrayLike, clusters: ArrayLike, bounds: Bounds = SHARE
+) -> Mean:
+    """The mean of `after - before`, where each of the two lies within `bounds`."""
+    span = bounds[1] - bounds[0]
+    return clustered_mean(np.subtract(after, before, dtype=float), clusters, (-span, span))
+
+
+def interval(value: float, low: float, high: float, n: int) -> Estimate:
+    """An estimate whose limits enclose its value, free of floating-point dust and of -0.0."""
+    value, low, high = (round(float(number), 12) + 0.0 for number in (value, low, high))
+    return Estimate(value=value, low=min(low, value), high=max(high, value), n=n)
+
+
+def codes(*columns: NDArray[Any]) -> Codes:
+    """Number the distinct rows of the columns from 0, in sorted order."""
+    combined = _ranks(columns[0])
+    for column in columns[1:]:
+        combined = _ranks(combined * len(column) + _ranks(column))
+    return combined
+
+
+def group_totals(groups: Codes, values: Floats) -> Floats:
+    """For each row, the sum of `values` over the row's group."""
+    return np.asarray(np.bincount(groups, values)[groups], dtype=float)
+
+
+def _ranks(column: NDArray[Any]) -> Codes:
+    # Counting is several times quicker than sorting, and an audit does this thousands of times.
+    small = len(column) and column.dtype.kind == "i" and column.min() >= 0
+    if small and column.max() < 4 * len(column) + 1000:
+        ranks: Codes = (np.bincount(column) > 0).cumsum()[column] - 1
+        return ranks
+    return np.unique(column, return_inverse=True)[1]
