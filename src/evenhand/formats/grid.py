@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evenhand.formats.headers import Wanted
+from evenhand.models.reasoning import storable
 
 HEAD_ROWS = 50
 """How many rows that hold something are searched for the header."""
@@ -33,40 +34,58 @@ class Grid:
     """Whether the file is of a kind that countries with a decimal comma save."""
 
 
-class Header(NamedTuple):
-    """The row that is most likely the header. The better of two has the greater `fit`."""
+class Unreadable(str):
+    """Stands in for a cell that has no value, and says why. Using the cell is an error."""
 
-    fit: tuple[bool, int, int]
+    __slots__ = ()
+
+
+class Fit(NamedTuple):
+    """How much a row looks like the wanted header. Greater is better."""
+
+    complete: bool = False
+    """Whether it has every required column."""
+    matches: int = 0
+    width: int = 0
+    """How many cells it fills; 0 if most rows below it have another number of cells."""
+
+
+class Header(NamedTuple):
+    """The row that is most likely the header."""
+
+    fit: Fit
     position: int
     cells: Sequence[str]
 
 
 def find_header(head: Sequence[Line], wanted: Wanted) -> Header:
     """Tell the header from the titles and notes above it."""
-    candidates = []
-    for position, line in enumerate(head):
-        complete = bool(wanted.required) and not wanted.missing(line.cells)
-        # Titles fill a cell or two; a header is as full as any row, and as wide as those below.
-        below = head[position + 1 :]
-        aligned = sum(len(other.cells) == len(line.cells) for other in below) * 2 >= len(below)
-        width = sum(bool(cell.strip()) for cell in line.cells) if aligned else 0
-        candidates.append(
-            Header((complete, wanted.matches(line.cells), width), position, line.cells)
-        )
-    if not candidates:
-        return Header((False, 0, 0), 0, [])
-    widest = max(header.fit[2] for header in candidates)
-    best = max(candidates, key=lambda header: header.fit)
-    if best.fit[1]:
+    rows = [Header(_fit(head, at, wanted), at, line.cells) for at, line in enumerate(head)]
+    if not rows:
+        return Header(Fit(), 0, [])
+    best = max(rows, key=lambda row: row.fit)
+    if best.fit.complete or best.fit.matches > 1:
         return best
-    return next(header for header in candidates if header.fit[2] >= min(widest, widest // 2 + 1))
+    # Titles fill a cell or two, and a header fills most.
+    widest = max(row.fit.width for row in rows)
+    return next((row for row in rows if row.fit.width * 2 > widest), rows[0])
+
+
+def _fit(head: Sequence[Line], position: int, wanted: Wanted) -> Fit:
+    cells, below = head[position].cells, head[position + 1 :]
+    agreeing = sum(len(line.cells) == len(cells) for line in below)
+    return Fit(
+        complete=bool(wanted.required) and not wanted.missing(cells),
+        matches=wanted.matches(cells),
+        width=sum(map(bool, cells)) if agreeing * 2 >= len(below) else 0,
+    )
 
 
 def as_text(value: object) -> str:
     """A typed cell as the text that a person would have written in a CSV file."""
     match value:
         case str():
-            return value
+            return value if value.isascii() else storable(value)
         case None:
             return ""
         case bool():
@@ -81,5 +100,5 @@ def as_text(value: object) -> str:
         case bytes():
             return value.decode(errors="replace")
         case list() | dict():
-            return json.dumps(value, ensure_ascii=False, default=str)
+            return storable(json.dumps(value, ensure_ascii=False, default=str))
     return str(value)

@@ -11,11 +11,11 @@ STREAMED_BYTES = 2_000 * MEGABYTE
 DOCUMENT_BYTES = 500 * MEGABYTE
 """Files that are held in memory, wholly or in large part: JSON and xlsx."""
 ROW_BYTES = 20 * MEGABYTE
-"""One row of a table, or one sample of a log."""
+"""One row of a CSV, TSV or JSON Lines file."""
 TEXT_BYTES = 1 * MEGABYTE
 """A system prompt, a rubric or a project file."""
 ROWS = 5_000_000
-COLUMNS = 20_000
+COLUMNS = 2_000
 
 
 def check_size(what: Path | str, size: int, limit: int, fix: str = "Split it up.") -> None:
@@ -30,3 +30,11 @@ def check_rows(path: Path, rows: int) -> None:
     """Refuse a table with too many rows."""
     if rows > ROWS:
         raise InputError(f"{path} has more than {ROWS:,} rows, which is the limit. Split it up.")
+
+
+def check_columns(path: Path, columns: int) -> None:
+    """Refuse a table with too many columns."""
+    if columns > COLUMNS:
+        raise InputError(
+            f"{path} has more than {COLUMNS:,} columns, which is the limit. Delete the unused ones."
+        )

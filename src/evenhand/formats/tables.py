@@ -7,12 +7,30 @@ from types import MappingProxyType
 
 from evenhand.errors import InputError
 from evenhand.formats import limits, numbers
+from evenhand.formats.archives import ZIP_MAGIC
 from evenhand.formats.delimited import read_delimited
-from evenhand.formats.grid import Grid, Line
+from evenhand.formats.grid import Grid, Line, Unreadable
 from evenhand.formats.headers import Wanted, letters, normalise
-from evenhand.formats.text import TextFile, read_text
+from evenhand.formats.json_tables import read_json_table
+from evenhand.formats.json_text import is_json
+from evenhand.formats.parquet import PARQUET_MAGIC, read_parquet
+from evenhand.formats.text import TextFile, first_bytes, read_text
+from evenhand.formats.toml import read_toml
+from evenhand.formats.workbook import read_workbook
 
-__all__ = ["Row", "columns_of", "normalise", "read_table", "read_text"]
+__all__ = ["Row", "columns_of", "normalise", "read_table", "read_text", "read_toml"]
+
+_UNREAD = {
+    b"\xd0\xcf\x11\xe0": "an old Excel workbook (xls) or one with a password",
+    b"%PDF": "a PDF document",
+    b"ARROW1": "an Arrow file",
+    b"\xff\xff\xff\xff": "an Arrow file",
+    b"SQLite format": "an SQLite database",
+    b"\xfd7zXZ": "an xz archive",
+    b"BZh91AY": "a bzip2 archive",
+    b"\x28\xb5\x2f\xfd": "a Zstandard archive",
+    b"version https://git-lfs": "a Git LFS pointer (`git lfs pull` fetches the file)",
+}
 
 
 @dataclass
@@ -51,7 +69,10 @@ class Row:
     def __getitem__(self, name: str) -> str:
         """The cell as text; empty if the table lacks the column."""
         position = self._table.positions.get(letters(name))
-        return "" if position is None else self._line.cells[position]
+        cell = "" if position is None else self._line.cells[position]
+        if isinstance(cell, Unreadable):
+            raise InputError(f"{self.where}: {name} is {cell}")
+        return cell
 
     def number(self, name: str) -> float | None:
         """The cell as a finite number; None if it is blank or says "NA" or the like."""
@@ -67,14 +88,14 @@ class Row:
         if len(set(readings.values())) == 1:
             return next(iter(readings.values()))
         marks = self._table.decimal_marks(name)
-        if not marks and "." in text and not self._table.grid.decimal_comma:
-            marks = {"."}
+        if "." in text and not self._table.grid.decimal_comma:
+            marks = marks | {"."}
         if len(marks) == 1:
             return readings[next(iter(marks))]
         low, high = sorted(readings.values(), key=abs)
         raise InputError(
             f"{self.where}: {name} is {text!r}, which could mean {low:g} or {high:g}. "
-            f"Write it as {low:.4f} or as {high:g}."
+            f"Write it as {low:.4f} or as {high:g}, and use one decimal mark in the whole column."
         )
 
 
@@ -92,13 +113,17 @@ def read_table(
     wanted = Wanted(required, optional, aliases)
     grid = _read_grid(path, wanted)
     table = _Table(grid, wanted.locate(grid.header, grid.name))
-    # Files that were joined end to end repeat their header.
-    return (Row(table, line) for line in grid.lines() if line.cells != grid.header)
+    return (Row(table, line) for line in grid.lines() if not _repeats_header(line, grid))
 
 
 def columns_of(path: Path) -> list[str]:
     """The normalised names of a table's columns."""
     return [name for name in map(normalise, _read_grid(path, Wanted()).header) if name]
+
+
+def _repeats_header(line: Line, grid: Grid) -> bool:
+    """Files that were joined end to end have their header at each seam."""
+    return len(grid.header) > 1 and line.cells == grid.header
 
 
 def _read_grid(path: Path, wanted: Wanted) -> Grid:
@@ -109,4 +134,13 @@ def _read_grid(path: Path, wanted: Wanted) -> Grid:
 
 
 def _read_by_content(path: Path, wanted: Wanted) -> Grid:
-    return read_delimited(TextFile.check(path, limits.STREAMED_BYTES), wanted)
+    start = first_bytes(path)
+    if start.startswith(ZIP_MAGIC):
+        return read_workbook(path, wanted)
+    if start.startswith(PARQUET_MAGIC):
+        return read_parquet(path)
+    for magic, kind in _UNREAD.items():
+        if start.startswith(magic):
+            raise InputError(f"{path} is {kind}, which is not read. Save the table as CSV or xlsx.")
+    file = TextFile.check(path, limits.STREAMED_BYTES)
+    return read_json_table(file, wanted) if is_json(file) else read_delimited(file, wanted)

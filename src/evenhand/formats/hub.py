@@ -1,0 +1,36 @@
+"""Published data sets: fetch one from the Hugging Face hub, and find its tables."""
+
+from pathlib import Path
+
+from evenhand.errors import InputError
+
+_TABLE_SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl", ".json", ".xlsx")
+
+
+def dataset_folder(name: str, *, instead: str) -> Path:
+    """The data set's tables in the hub's cache. Its scripts are neither fetched nor run."""
+    from huggingface_hub import snapshot_download
+
+    patterns = [f"*{suffix}{packed}" for suffix in _TABLE_SUFFIXES for packed in ("", ".gz")]
+    try:
+        return Path(snapshot_download(name, repo_type="dataset", allow_patterns=patterns))
+    except Exception as error:  # The hub client's errors share no base class.
+        raise InputError(
+            f"Could not download the data set {name} ({type(error).__name__}). Check the "
+            f"connection, or download it elsewhere and give {instead}."
+        ) from error
+
+
+def tables_named(folder: Path, name: str) -> list[Path]:
+    """The tables with `name` in their path: one file, or the shards of a hub configuration."""
+    paths = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if name in str(path.relative_to(folder)).casefold().replace("-", "_").replace(" ", "_")
+        and not path.name.startswith((".", "~"))
+    ]
+    # A folder may hold the same table in several formats; reading all would double it.
+    for suffix in _TABLE_SUFFIXES:
+        if found := [path for path in paths if path.name.removesuffix(".gz").endswith(suffix)]:
+            return found
+    return []
