@@ -16,6 +16,11 @@ from evenhand.formats import limits
 
 _GZIP = b"\x1f\x8b"
 _CHUNK = 1 << 20
+_CODE_PAGES = (
+    *(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)),
+    *("gb18030", "big5", "mac-roman"),
+)
+"""What Excel and Notepad save as "ANSI" around the world."""
 _MARKS = (  # UTF-32 first: its little-endian mark starts with that of UTF-16.
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
@@ -140,10 +145,21 @@ def _first_undecodable_line(path: Path, encoding: str) -> int | None:
 
 def _legacy_encoding(path: Path) -> str | None:
     """The code page of a file that is not UTF-8, judged by the lines that are not plain ASCII."""
-    from charset_normalizer import from_bytes
+    from chardet import detect_all
 
     with _open_bytes(path) as stream:
-        lines = iter(lambda: stream.readline(4096), b"")
-        sample = b"".join(islice((line for line in lines if not line.isascii()), 200))
-    best = from_bytes(sample).best()
-    return best.encoding if best else None
+        lines = iter(lambda: stream.readline(1 << 16), b"")
+        sample = list(islice((line for line in lines if not line.isascii()), 200))
+    in_utf8 = sum("\ufffd" not in line.decode(errors="replace") for line in sample)
+    if in_utf8 * 2 >= len(sample) or any(b"\0" in line for line in sample):
+        return None
+    guesses = detect_all(b"".join(sample), ignore_threshold=True, include_encodings=_CODE_PAGES)
+    scores = {
+        codecs.lookup(guess["encoding"]).name: guess["confidence"]
+        for guess in guesses
+        if guess["encoding"]
+    }
+    # A few accents in English text fit every code page, so the others need a clear lead.
+    for western in scores.keys() & {"cp1252", "mac-roman"}:
+        scores[western] *= 2
+    return max(scores, key=scores.__getitem__, default=None)
