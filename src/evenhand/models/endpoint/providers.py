@@ -10,12 +10,14 @@ from pydantic import JsonValue
 from yarl import URL
 
 from evenhand.errors import InputError
+from evenhand.records import digest
 
 OWN_KEY_VARIABLE = "EVENHAND_API_KEY"
 # The first "@" before a scheme, since both the name and the URL may hold further ones.
 _NAME_AT_URL = re.compile(r"(?P<model>.*?)@(?P<url>[a-z][a-z0-9+.-]*://.*)", re.I | re.S)
 _ROUTE = "/chat/completions"
 _PUBLIC_PARAMETERS = {"api-version"}
+_CREDENTIAL_PARAMETER = re.compile(r"key|token|secret|sig|auth|pass|code", re.I)
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Address:
     name: str
     model: str
     public_url: str
+    route: str
+    """A digest of the query parameters that `public_url` hides and that may choose the model."""
     provider: Provider
     key_variable: str
     missing_key: bool
@@ -99,6 +103,7 @@ def address_of(name: str) -> Address:
         name=name if prefix else f"{model}@{public_url}",
         model=model,
         public_url=public_url,
+        route=_route(base),
         provider=provider,
         key_variable=key_variable,
         missing_key=bool(prefix and key_variable and not key),
@@ -170,3 +175,12 @@ def _credentials(url: URL, key: str) -> tuple[dict[str, str], tuple[str, ...]]:
 def _without_secrets(url: URL) -> str:
     query = {name: value for name, value in url.query.items() if name in _PUBLIC_PARAMETERS}
     return str(url.with_user(None).with_query(query)).rstrip("/")
+
+
+def _route(url: URL) -> str:
+    hidden = sorted(
+        (name, value)
+        for name, value in url.query.items()
+        if name not in _PUBLIC_PARAMETERS and not _CREDENTIAL_PARAMETER.search(name)
+    )
+    return digest(hidden) if hidden else ""

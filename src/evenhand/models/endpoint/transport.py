@@ -1,0 +1,98 @@
+"""One HTTP exchange with a server."""
+
+import urllib.request
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from evenhand._version import __version__
+from evenhand.errors import InputError
+from evenhand.models.endpoint.answers import Answer, read_answer
+from evenhand.models.endpoint.faults import Cause, Fault, read_fault
+from evenhand.models.endpoint.loose_json import parse
+from evenhand.models.endpoint.providers import Address
+from evenhand.models.endpoint.redaction import Redactor
+
+LARGEST_RESPONSE = 16 * 2**20
+_CONNECT_TIMEOUT = 10.0
+
+
+class Transport:
+    """Connections to one address. Use and close it on a single event loop."""
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        self._address = address
+        self._timeout = timeout
+        self._redact = Redactor(address.secrets)
+        self._proxy = _proxy_for(address.url)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def post(self, body: dict[str, Any]) -> Answer | Fault:
+        try:
+            return await self._exchange(body)
+        except aiohttp.ClientConnectorCertificateError as error:
+            reason = self._redact.message(str(error.certificate_error))
+            return Fault(Cause.MISDIRECTED, f"its certificate is not trusted: {reason}")
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            return Fault(Cause.UNREACHABLE, self._describe(error))
+        except TimeoutError:
+            return Fault(Cause.TIMEOUT, f"No reply came within {self._timeout:g} s")
+        except (aiohttp.ClientError, OSError) as error:
+            return Fault(Cause.SERVER, self._describe(error))
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def _exchange(self, body: dict[str, Any]) -> Answer | Fault:
+        self._session = self._session or self._open_session()
+        # Following a redirect would carry the key, or the prompt, to a host that nobody named.
+        async with self._session.post(
+            self._address.url,
+            json=body,
+            headers=self._address.headers,
+            proxy=self._proxy,
+            allow_redirects=False,
+        ) as response:
+            content = bytearray()
+            async for chunk in response.content.iter_any():
+                content += chunk
+                if len(content) > LARGEST_RESPONSE:
+                    size = f"{LARGEST_RESPONSE // 2**20} MiB"
+                    return Fault(Cause.OVERLONG, f"The response is larger than {size}.")
+        parsed = parse(bytes(content))
+        if response.status < 300 and (answer := read_answer(parsed, self._redact)):
+            return answer
+        said = content.decode("utf-8", "replace") if parsed is None else parsed
+        return read_fault(response.status, response.headers, said, self._redact)
+
+    def _open_session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),  # The throttle sets the limit.
+            timeout=aiohttp.ClientTimeout(total=self._timeout, sock_connect=_CONNECT_TIMEOUT),
+            headers={"User-Agent": f"evenhand/{__version__}"},
+        )
+
+    def _describe(self, error: Exception) -> str:
+        text = self._redact.message(str(error) or type(error).__name__)
+        return f"{text} (through a proxy)" if self._proxy else text
+
+
+def _proxy_for(url: URL) -> str | None:
+    """The proxy that the usual variables name.
+
+    aiohttp's `trust_env` would look it up anew for each request, and send ~/.netrc's passwords.
+    """
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    if "://" not in proxy:
+        return f"http://{proxy}"
+    if not proxy.lower().startswith(("http://", "https://")):
+        raise InputError(
+            f"Only HTTP proxies work. Set {url.scheme.upper()}_PROXY to one, "
+            f"or add {url.host} to NO_PROXY."
+        )
+    return proxy
