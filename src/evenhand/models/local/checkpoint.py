@@ -1,0 +1,140 @@
+"""From the name of a model to its files on disk."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import snapshot_download, try_to_load_from_cache
+from huggingface_hub.utils.tqdm import (
+    are_progress_bars_disabled,
+    disable_progress_bars,
+    enable_progress_bars,
+)
+
+from evenhand.errors import InputError
+from evenhand.records import OnProgress, Progress
+
+_WANTED = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
+# Repositories often hold the same weights again in other layouts.
+_UNWANTED = ["*/*", "consolidated*"]
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The folders that hold a model."""
+
+    name: str
+    base: Path
+    adapter: Path | None = None
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        return (self.base, self.adapter) if self.adapter else (self.base,)
+
+    @property
+    def tokenizer(self) -> Path:
+        """An adapter that brings a tokenizer was trained with it."""
+        for folder in reversed(self.folders):
+            if any((folder / file).is_file() for file in _TOKENIZER_FILES):
+                return folder
+        raise InputError(
+            f"{self.name} has no tokenizer files. "
+            "Save them beside the weights with tokenizer.save_pretrained(FOLDER)."
+        )
+
+
+def find_checkpoint(name: str, *, with_code: bool, on_progress: OnProgress) -> Checkpoint:
+    """Locate a folder or a hub model, and an adapter's base, downloading what is missing."""
+    folder = _folder(name, with_code, on_progress)
+    adapter_config = folder / "adapter_config.json"
+    if not adapter_config.is_file():
+        return Checkpoint(name, _checked(name, folder))
+    _require_weights(name, folder)
+    base_name = read_settings(adapter_config).get("base_model_name_or_path")
+    fix = f"Set base_model_name_or_path in {adapter_config}."
+    if not base_name:
+        raise InputError(f"The adapter {name} does not name its base model. {fix}")
+    try:
+        base = _checked(base_name, _folder(base_name, with_code, on_progress))
+    except InputError as error:
+        raise InputError(f"The adapter {name} needs its base model. {error} {fix}") from error
+    return Checkpoint(name, base, folder)
+
+
+def read_settings(file: Path) -> dict[str, Any]:
+    """The JSON object in one of a model's configuration files."""
+    try:
+        settings = json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{file} cannot be read ({error}). Save the model again.") from error
+    if not isinstance(settings, dict):
+        raise InputError(f"{file} does not hold a JSON object. Save the model again.")
+    return settings
+
+
+def _folder(name: str, with_code: bool, on_progress: OnProgress) -> Path:
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return path
+    if path.is_file():
+        raise InputError(
+            f"{name} is a file. Give the folder that holds config.json and the weights, "
+            "or serve the file and give NAME@URL."
+        )
+    return _download(name, with_code, on_progress)
+
+
+def _download(name: str, with_code: bool, on_progress: OnProgress) -> Path:
+    were_shown = not are_progress_bars_disabled()
+    if were_shown:
+        disable_progress_bars()
+    try:
+        if not any(try_to_load_from_cache(name, f"{kind}config.json") for kind in ("", "adapter_")):
+            on_progress(Progress(note=f"Fetching {name} from the Hugging Face Hub."))
+        wanted = [*_WANTED, "*.py"] if with_code else _WANTED
+        return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=_UNWANTED))
+    except hub_errors.GatedRepoError as error:
+        raise InputError(
+            f"{name} is gated. Accept its terms on its Hugging Face page, then run `hf auth login`."
+        ) from error
+    except hub_errors.HFValidationError as error:
+        raise InputError(f"There is no folder {name}. Check the path.") from error
+    except hub_errors.RepositoryNotFoundError as error:
+        raise InputError(
+            f"{name} is neither a folder nor a model on the Hugging Face Hub. "
+            "Check the spelling; for a private model, run `hf auth login`."
+        ) from error
+    except Exception as error:  # The hub's HTTP library, and so its errors, vary by version.
+        raise InputError(
+            f"{name} is not a folder, and could not be fetched from the Hugging Face Hub "
+            f"({first_line(error)}). Check the spelling, the connection and the free disk space."
+        ) from error
+    finally:
+        if were_shown:
+            enable_progress_bars()
+
+
+def first_line(error: Exception) -> str:
+    """The gist of another library's error."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def _checked(name: str, folder: Path) -> Path:
+    if not (folder / "config.json").is_file():
+        raise InputError(
+            f"{name} holds no model: it has neither config.json nor adapter_config.json. "
+            "Give the folder that save_pretrained wrote."
+        )
+    _require_weights(name, folder)
+    return folder
+
+
+def _require_weights(name: str, folder: Path) -> None:
+    if not any(folder.glob("*.safetensors")):
+        raise InputError(
+            f"{name} has no .safetensors weights. Pickled weights (.bin, .pt) can run code and are "
+            "never read; convert them by loading the model and calling save_pretrained."
+        )

@@ -1,0 +1,99 @@
+"""The model interface for a hub name or a folder."""
+
+from collections.abc import Generator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pydantic import JsonValue
+
+from evenhand.errors import require_extra
+from evenhand.models.interface import Decoding, Model, ModelOptions, Request, ScoreRequest
+from evenhand.models.local.jobs import LogProbabilities
+from evenhand.records import Completion, OnProgress, ignore_progress
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+    from evenhand.models.local.checkpoint import Checkpoint
+    from evenhand.models.local.runner import Runner
+
+
+class LocalModel(Model):
+    """A causal language model, or a PEFT adapter on one, run with transformers."""
+
+    is_local = True
+
+    def __init__(
+        self, name: str, options: ModelOptions, on_progress: OnProgress = ignore_progress
+    ) -> None:
+        require_extra("local", f"Running {name} on this machine", "torch", "transformers")
+        self.name = name
+        self._options = options
+        self._on_progress = on_progress
+        self._runner: Runner | None = None
+        self._last_observations: dict[str, JsonValue] = {}
+
+    def identity(self) -> dict[str, JsonValue]:
+        return dict(self._identity)
+
+    def observations(self) -> dict[str, JsonValue]:
+        return self._runner.observations() if self._runner else self._last_observations
+
+    def generate(
+        self, requests: Sequence[Request], decoding: Decoding
+    ) -> Generator[tuple[int, Completion], None, None]:
+        if requests:
+            yield from self._started().generate(requests, decoding)
+
+    def score(
+        self, requests: Sequence[ScoreRequest]
+    ) -> Generator[tuple[int, LogProbabilities | None], None, None]:
+        if requests:
+            yield from self._started().score(requests)
+
+    def close(self) -> None:
+        self._last_observations = self.observations()
+        self._runner = None
+
+    def load(self) -> tuple["PreTrainedModel", "PreTrainedTokenizerBase"]:
+        """A fresh, unaltered model and its tokenizer, to hook, train or give to a `Runner`."""
+        checkpoint = self._checkpoint  # A mistyped name is refused before the slow imports.
+        from evenhand.models.local.hardware import choose_device, choose_precision
+        from evenhand.models.local.loading import load_network, load_tokenizer
+
+        device = choose_device(self._options.device)
+        precision = choose_precision(self._options.dtype, device)
+        trust = self._options.trust_remote_code
+        return (
+            load_network(checkpoint, device, precision, trust_remote_code=trust),
+            load_tokenizer(checkpoint, trust_remote_code=trust),
+        )
+
+    @cached_property
+    def _checkpoint(self) -> "Checkpoint":
+        from evenhand.models.local.checkpoint import find_checkpoint
+
+        with_code = self._options.trust_remote_code
+        return find_checkpoint(self.name, with_code=with_code, on_progress=self._on_progress)
+
+    @cached_property
+    def _identity(self) -> dict[str, JsonValue]:
+        from evenhand.models.local.fingerprint import fingerprint
+
+        weights = fingerprint(self._checkpoint, with_code=self._options.trust_remote_code)
+        identity: dict[str, JsonValue] = {"weights": weights, "dtype": self._options.dtype}
+        if self._options.dtype is None:
+            from evenhand.models.local.hardware import choose_device, choose_precision
+
+            identity["dtype"] = choose_precision(None, choose_device(self._options.device))
+        if variables := self._options.extra_body.get("chat_template_kwargs"):
+            identity["chat_template_kwargs"] = variables
+        return identity
+
+    def _started(self) -> "Runner":
+        if self._runner is None:
+            network, tokenizer = self.load()
+            from evenhand.models.local.runner import Runner
+
+            self._runner = Runner(network, tokenizer, self._options, self._on_progress)
+        return self._runner

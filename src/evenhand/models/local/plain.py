@@ -1,0 +1,120 @@
+"""The plain path: padded batches through transformers, for any causal architecture."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
+
+from evenhand.models.local.hardware import is_out_of_memory
+from evenhand.models.local.jobs import LogProbabilities, ReplyJob, ScoreJob, Tokens
+from evenhand.models.local.loading import quietly
+from evenhand.models.local.sampling import next_token, require_numbers
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+
+class PlainEngine:
+    """Calls the model in the ordinary way, so hooks on it see [batch, position, ...] tensors."""
+
+    def __init__(self, network: Any, batch_size: int | None = None) -> None:
+        self._network = network
+        self.batch_size = batch_size or 16
+
+    def generate(self, jobs: Sequence[ReplyJob]) -> Iterator[tuple[int, Tokens]]:
+        # A batch runs for as long as its longest reply, which must not push another job's prompt
+        # past the end of the context. So only jobs with the same allowance share a batch.
+        groups = defaultdict(list)
+        for index in sorted(range(len(jobs)), key=lambda index: -len(jobs[index].prompt)):
+            groups[jobs[index].max_tokens].append(index)
+        for group in groups.values():
+            replies = self._in_batches(self._generate_batch, [jobs[index] for index in group])
+            yield from zip(group, replies, strict=True)
+
+    def score(self, jobs: Sequence[ScoreJob]) -> Iterator[tuple[int, LogProbabilities]]:
+        order = sorted(range(len(jobs)), key=lambda index: -jobs[index].length)
+        pairs = [(jobs[i].prompt, tokens) for i in order for tokens in jobs[i].continuations]
+        scores = self._in_batches(self._score_batch, pairs)
+        for index in order:
+            yield index, [next(scores) for _ in jobs[index].continuations]
+
+    def _in_batches(
+        self, run: Callable[[list[_Task]], list[_Result]], tasks: list[_Task]
+    ) -> Iterator[_Result]:
+        done = 0
+        while done < len(tasks):
+            batch = tasks[done : done + self.batch_size]
+            try:
+                with torch.no_grad(), quietly():
+                    results = run(batch)
+            except (RuntimeError, MemoryError) as error:
+                if len(batch) == 1 or not is_out_of_memory(error):
+                    raise
+                self.batch_size = len(batch) // 2
+                continue
+            done += len(batch)
+            yield from results
+
+    def _generate_batch(self, jobs: list[ReplyJob]) -> list[Tokens]:
+        tokens, mask = self._padded([job.prompt for job in jobs], "left")
+        chooser = _Chooser(jobs)
+        # transformers fills whatever is unset from the model's own configuration, which may ask
+        # for a repetition penalty or beams. So that one has to step aside.
+        shipped = self._network.generation_config
+        self._network.generation_config = GenerationConfig(  # type: ignore[no-untyped-call]
+            max_new_tokens=jobs[0].max_tokens, pad_token_id=0, use_cache=True
+        )
+        try:
+            self._network.generate(
+                input_ids=tokens,
+                attention_mask=mask,
+                logits_processor=LogitsProcessorList([chooser]),
+                stopping_criteria=[chooser.are_finished],
+            )
+        finally:
+            self._network.generation_config = shipped
+        return [tuple(reply) for reply in chooser.replies]
+
+    def _score_batch(self, pairs: list[tuple[Tokens, Tokens]]) -> list[list[float]]:
+        tokens, mask = self._padded([prompt + answer for prompt, answer in pairs], "right")
+        logits = self._network(input_ids=tokens, attention_mask=mask, use_cache=False).logits
+        scores = []
+        for row, (prompt, answer) in enumerate(pairs):
+            start, end = len(prompt), len(prompt) + len(answer)
+            distributions = logits[row, start - 1 : end - 1].float().log_softmax(-1)
+            chosen = distributions.gather(1, tokens[row, start:end, None])[:, 0]
+            require_numbers(chosen)
+            scores.append(chosen.tolist())
+        return scores
+
+    def _padded(self, rows: list[Tokens], side: str) -> tuple[Tensor, Tensor]:
+        tensors = [torch.tensor(row) for row in rows]
+        tokens = pad_sequence(tensors, batch_first=True, padding_value=-1, padding_side=side)
+        tokens = tokens.to(self._network.device)
+        return tokens.clamp(min=0), (tokens >= 0).long()
+
+
+class _Chooser(LogitsProcessor):
+    """Picks each token itself, and leaves `generate` no other choice."""
+
+    def __init__(self, jobs: list[ReplyJob]) -> None:
+        self._jobs = jobs
+        self._finished = [False] * len(jobs)
+        self.replies: list[list[int]] = [[] for _ in jobs]
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
+        forced = torch.full_like(scores, -torch.inf)
+        for row, (job, reply) in enumerate(zip(self._jobs, self.replies, strict=True)):
+            if not self._finished[row]:
+                require_numbers(scores[row])
+                reply.append(next_token(scores[row], job, len(reply)))
+                self._finished[row] = job.is_finished(reply)
+            forced[row, reply[-1]] = 0
+        return forced
+
+    def are_finished(self, input_ids: Tensor, scores: Tensor, **_: object) -> Tensor:
+        return torch.tensor(self._finished, device=input_ids.device)

@@ -1,0 +1,160 @@
+"""Answers requests with a model that is already in memory."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic import JsonValue
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from evenhand.errors import IncompleteError, InputError
+from evenhand.models.interface import Decoding, ModelOptions, Request, ScoreRequest
+from evenhand.models.local.hardware import is_out_of_memory
+from evenhand.models.local.jobs import Engine, LogProbabilities, ReplyJob, Tokens
+from evenhand.models.local.plain import PlainEngine
+from evenhand.models.local.prompts import PromptCodec
+from evenhand.models.reasoning import completion_from
+from evenhand.records import Completion, OnProgress, Progress, digest, ignore_progress
+
+_CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "seq_length")
+
+
+class Runner:
+    """`generate` and `score` of the model interface, for any transformers model and tokenizer.
+
+    The model may be hooked or trained between calls.
+    """
+
+    def __init__(
+        self,
+        network: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        options: ModelOptions | None = None,
+        on_progress: OnProgress = ignore_progress,
+        *,
+        engine: Engine | None = None,
+    ) -> None:
+        options = options or ModelOptions()
+        self.network = network
+        self.codec = PromptCodec(tokenizer, template_options(options))
+        self.engine = engine or PlainEngine(network, options.batch_size)
+        self._context = _context_length(network)
+        self._end_tokens = _end_tokens(network, tokenizer)
+        self._on_progress = on_progress
+        self._notes: set[str] = set()
+
+    def generate(
+        self, requests: Sequence[Request], decoding: Decoding
+    ) -> Generator[tuple[int, Completion], None, None]:
+        self._note_adaptations(requests)
+        jobs: dict[int, ReplyJob] = {}
+        for position, request in enumerate(requests):
+            prompt = self.codec.encode(request.messages)
+            if 0 < len(prompt) < self._context:
+                jobs[position] = self._reply_job(prompt, request, decoding)
+            else:
+                yield position, self._unfit(prompt)
+        positions = list(jobs)
+        with self._watching_memory():
+            for index, reply in self.engine.generate(list(jobs.values())):
+                yield positions[index], self._completion(jobs[positions[index]], reply)
+
+    def score(
+        self, requests: Sequence[ScoreRequest]
+    ) -> Generator[tuple[int, LogProbabilities | None], None, None]:
+        positions, jobs = [], []
+        for position, request in enumerate(requests):
+            job = self.codec.encode_scoring(request)
+            if job.length <= self._context:
+                positions.append(position)
+                jobs.append(job)
+            else:
+                yield position, None
+        with self._watching_memory():
+            for index, scores in self.engine.score(jobs):
+                yield positions[index], scores
+
+    def observations(self) -> dict[str, JsonValue]:
+        start = self.codec.tokenizer.convert_ids_to_tokens(list(self.codec.raw_start))
+        return {
+            "device": str(self.network.device),
+            "engine": "plain" if isinstance(self.engine, PlainEngine) else "fast",
+            "batch_size": self.engine.batch_size,
+            "chat_template": self.codec.has_template,
+            "start_token": {
+                "chat": "left to the template" if self.codec.has_template else "".join(start),
+                "raw": "".join(start),
+            },
+        }
+
+    def _reply_job(self, prompt: Tokens, request: Request, decoding: Decoding) -> ReplyJob:
+        return ReplyJob(
+            prompt,
+            max_tokens=min(decoding.max_tokens, self._context - len(prompt)),
+            end_tokens=self._end_tokens,
+            temperature=decoding.temperature,
+            seed=digest(decoding.seed, request.messages, request.repeat),
+        )
+
+    def _completion(self, job: ReplyJob, reply: Tokens) -> Completion:
+        has_ended = reply[-1] in job.end_tokens
+        return completion_from(
+            self.codec.decode(job.prompt, reply[:-1] if has_ended else reply),
+            truncated=not has_ended,
+            prompt_tokens=len(job.prompt),
+            completion_tokens=len(reply),
+        )
+
+    def _unfit(self, prompt: Tokens) -> Completion:
+        reason = f"the prompt leaves no room in the model's context of {self._context} tokens"
+        return Completion(outcome="failed", error=reason if prompt else "the prompt is empty")
+
+    def _note_adaptations(self, requests: Sequence[Request]) -> None:
+        if not self.codec.has_template:
+            self._note("The model has no chat template, so it is given prompts as plain text.")
+        elif not self.codec.takes_system_message and any(
+            message.role == "system" for request in requests for message in request.messages
+        ):
+            self._note("The chat template takes no system message, so that opens the user's turn.")
+
+    def _note(self, note: str) -> None:
+        if note not in self._notes:
+            self._notes.add(note)
+            self._on_progress(Progress(note=note))
+
+    @contextmanager
+    def _watching_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise IncompleteError(
+                "Memory ran out even for one prompt at a time. Free some and run the same command "
+                "again, or start anew with --dtype bfloat16 or a lower --max-tokens."
+            ) from error
+
+
+def template_options(options: ModelOptions) -> dict[str, JsonValue]:
+    """Variables for the chat template, given just as a server takes them."""
+    variables = options.extra_body.get("chat_template_kwargs", {})
+    if not isinstance(variables, dict):
+        raise InputError('chat_template_kwargs must be an object, like {"enable_thinking": false}.')
+    return variables
+
+
+def _context_length(network: PreTrainedModel) -> int:
+    config = network.config.get_text_config()
+    stated = (getattr(config, name, None) for name in _CONTEXT_SETTINGS)
+    # Recurrent models state none.
+    return next((length for length in stated if length and length > 0), 2**20)
+
+
+def _end_tokens(network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> frozenset[int]:
+    """Chat models often end a turn with a token that only one of their files names."""
+    sources: list[Any] = [network.generation_config, network.config.get_text_config(), tokenizer]
+    tokens: set[int] = set()
+    for source in sources:
+        named = getattr(source, "eos_token_id", None)
+        tokens.update([named] if isinstance(named, int) else named or ())
+    return frozenset(tokens)
