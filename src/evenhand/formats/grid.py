@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import median_high
 from typing import NamedTuple
 
 from evenhand.formats.headers import Wanted
@@ -20,6 +21,10 @@ class Line(NamedTuple):
     place: str
     """Such as "row 7"."""
     cells: Sequence[str]
+
+    def fitted(self, width: int) -> "Line":
+        """The row, cut or padded to `width` cells."""
+        return Line(self.place, [*self.cells[:width], *[""] * (width - len(self.cells))])
 
 
 @dataclass(frozen=True)
@@ -63,21 +68,30 @@ def find_header(head: Sequence[Line], wanted: Wanted) -> Header:
     rows = [Header(_fit(head, at, wanted), at, line.cells) for at, line in enumerate(head)]
     if not rows:
         return Header(Fit(), 0, [])
-    best = max(rows, key=lambda row: row.fit)
-    if best.fit.complete or best.fit.matches > 1:
-        return best
-    # Titles fill a cell or two, and a header fills most.
-    widest = max(row.fit.width for row in rows)
-    return next((row for row in rows if row.fit.width * 2 > widest), rows[0])
+    named = [row for row in rows if row.fit.complete] or [r for r in rows if r.fit.matches > 1]
+    # Titles fill a cell or two, and a header fills about as many as the rows below it.
+    widths = [row.fit.width for row in named or rows]
+    enough = max(max(widths) // 2 + 1, 0 if named else median_high(widths))
+    return next((row for row in named or rows if row.fit.width >= enough), (named or rows)[0])
+
+
+def filled_width(cells: Sequence[str]) -> int:
+    """How many cells a row has, without the empty ones at its end."""
+    return max((place for place, cell in enumerate(cells, start=1) if cell), default=0)
 
 
 def _fit(head: Sequence[Line], position: int, wanted: Wanted) -> Fit:
     cells, below = head[position].cells, head[position + 1 :]
-    agreeing = sum(len(line.cells) == len(cells) for line in below)
+    named = filled_width(cells)
+    agreeing = sum(
+        filled_width(line.cells) <= len(cells) and named <= len(line.cells) for line in below
+    )
+    # pandas leaves the first column, its index, without a name.
+    width = 1 + sum(map(bool, cells[1:]))
     return Fit(
         complete=bool(wanted.required) and not wanted.missing(cells),
         matches=wanted.matches(cells),
-        width=sum(map(bool, cells)) if agreeing * 2 >= len(below) else 0,
+        width=width if agreeing * 2 >= len(below) else 0,
     )
 
 

@@ -11,6 +11,8 @@ from evenhand.errors import InputError
 
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 _WORD = re.compile(r"[^\W_]+")
+_REMARK = re.compile(r"\([^()]*\)\s*$")
+_LONGEST = 200
 _LISTED = 30
 
 
@@ -61,11 +63,18 @@ class Wanted:
 
     def _places(self, name: str, header: Sequence[str]) -> list[int]:
         """Where a column stands under its own name, or else under the first alias that is there."""
-        found = [letters(title) if len(title) < 200 else "" for title in header]
-        for spelling in map(letters, (name, *self.aliases.get(name, ()))):
-            if spelling and spelling in found:
-                return [place for place, title in enumerate(found) if title == spelling]
+        spellings = [letters(spelling) for spelling in (name, *self.aliases.get(name, ()))]
+        for reduce in (letters, _stem):
+            found = [reduce(title) if len(title) < _LONGEST else "" for title in header]
+            for spelling in map(reduce, spellings):
+                if spelling and spelling in found:
+                    return [place for place, title in enumerate(found) if title == spelling]
         return []
+
+
+def _stem(header: str) -> str:
+    """A name without a plural or a remark, so that "Weights (sampling)" is not overlooked."""
+    return re.sub(r"ies$", "y", letters(_REMARK.sub("", header))).removesuffix("s")
 
 
 def _missing_message(where: str, missing: Sequence[str], header: Sequence[str]) -> str:

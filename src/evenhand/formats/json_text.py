@@ -17,10 +17,12 @@ _SPACE = re.compile(r"\s*")
 
 
 def is_json(file: TextFile) -> bool:
-    """Whether a file starts like JSON, or is named so and opens a bracket."""
+    """Whether a file starts like JSON, or is named so and does not start like CSV."""
     start = file.read(4096)
     named = {".json", *_LINE_SUFFIXES} & {suffix.lower() for suffix in file.path.suffixes}
-    return bool(_OPENING.match(start) or (named and start.lstrip().startswith(("{", "["))))
+    return bool(
+        _OPENING.match(start) or (named and start.lstrip().startswith(("{", "[", "`", "/", "#")))
+    )
 
 
 def is_json_lines(file: TextFile) -> bool:
@@ -104,6 +106,8 @@ def _cause(error: json.JSONDecodeError) -> str:
         return "it ends in the middle of a value. If it was cut short, write or copy it again."
     if after.startswith(("]", "}")) and before.endswith(","):
         return "a comma comes before the closing bracket. Delete the comma."
+    if after.startswith("```"):
+        return "it is a Markdown fence. Delete the lines of backticks."
     if after.startswith(("//", "/*", "#")):
         return "JSON has no comments. Delete the comment."
     if after.startswith(("'", "“", "”", "‘")):

@@ -113,7 +113,7 @@ def read_table(
     wanted = Wanted(required, optional, aliases)
     grid = _read_grid(path, wanted)
     table = _Table(grid, wanted.locate(grid.header, grid.name))
-    return (Row(table, line) for line in grid.lines() if not _repeats_header(line, grid))
+    return (Row(table, line) for line in grid.lines() if not _is_filler(line, grid))
 
 
 def columns_of(path: Path) -> list[str]:
@@ -121,9 +121,11 @@ def columns_of(path: Path) -> list[str]:
     return [name for name in map(normalise, _read_grid(path, Wanted()).header) if name]
 
 
-def _repeats_header(line: Line, grid: Grid) -> bool:
-    """Files that were joined end to end have their header at each seam."""
-    return len(grid.header) > 1 and line.cells == grid.header
+def _is_filler(line: Line, grid: Grid) -> bool:
+    """A rule of dashes, or the header again where files were joined end to end."""
+    if len(grid.header) == 1:
+        return False
+    return line.cells == grid.header or not any(cell.strip("-:") for cell in line.cells)
 
 
 def _read_grid(path: Path, wanted: Wanted) -> Grid:

@@ -10,6 +10,7 @@ from evenhand.formats.text import read_text
 
 _PLACE = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)")
 _FIXES = (
+    (r"^```", "Delete the lines of backticks, which are a Markdown fence."),
     (r"[“”‘’]", 'Replace the curly quotes with straight ones (").'),
     (r"\\", "Write a path with / or inside single quotes, since \\ starts an escape."),
     (r"=\s*(?:True|False|TRUE|FALSE|[Yy]es|[Nn]o)\s*$", "Write true or false."),

@@ -11,7 +11,16 @@ from typing import Any
 from evenhand.errors import InputError
 from evenhand.formats import limits
 from evenhand.formats.archives import open_archive
-from evenhand.formats.grid import HEAD_ROWS, Grid, Header, Line, Unreadable, as_text, find_header
+from evenhand.formats.grid import (
+    HEAD_ROWS,
+    Grid,
+    Header,
+    Line,
+    Unreadable,
+    as_text,
+    filled_width,
+    find_header,
+)
 from evenhand.formats.headers import Wanted
 from evenhand.formats.spreadsheet import unguard
 
@@ -67,18 +76,14 @@ def _opened(path: Path, *, formulas: bool) -> Iterator[Any]:
 
 def _header(path: Path, sheet: Any, wanted: Wanted) -> Header:
     head = list(islice(_lines(path, sheet), HEAD_ROWS))
-    width = max((len(line.cells) for line in head), default=0)
-    return find_header([_fitted(line, width) for line in head], wanted)
+    width = max((filled_width(line.cells) for line in head), default=0)
+    return find_header([line.fitted(width) for line in head], wanted)
 
 
 def _body(path: Path, title: str, header: Header) -> Iterator[Line]:
     with _opened(path, formulas=True) as book:
         for line in islice(_lines(path, book[title]), header.position + 1, None):
-            yield _fitted(line, len(header.cells))
-
-
-def _fitted(line: Line, width: int) -> Line:
-    return Line(line.place, [*line.cells[:width], *[""] * (width - len(line.cells))])
+            yield line.fitted(len(header.cells))
 
 
 def _lines(path: Path, sheet: Any) -> Iterator[Line]:
@@ -93,6 +98,7 @@ def _lines(path: Path, sheet: Any) -> Iterator[Line]:
         limits.check_rows(path, row)
         if not any(cells):
             continue
+        limits.check_columns(path, filled_width(cells))
         for column, last in merged.get(row, ()):
             carried[column] = ("".join(cells[column : column + 1]), last)
         for column, (text, last) in carried.items():

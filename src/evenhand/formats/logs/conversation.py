@@ -1,5 +1,6 @@
 """What the logs of all evaluators have in common: chat messages and a reply."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,15 @@ from evenhand.formats.grid import as_text
 from evenhand.records import Completion, Record
 
 _ERROR_LENGTH = 300
+_KEY = re.compile(
+    r"""
+    \b(?:sk-|hf_|gsk_|AIza)[\w*-]{8,}                          # a provider's key
+    | (?<=Bearer\ )[\w.~+/=-]{8,}
+    | (?<=://)[^/\s]+(?=@)                                     # a URL's user and password
+    | (?:key|token|secret|password|sig)["']?(?:=|:\ ?["'])[^\s&"']+
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 class LoggedReply(Record):
@@ -40,7 +50,13 @@ def text_of(content: Any) -> str:
 
 def failed(error: object, model: str) -> Completion:
     """A call that ended in an error. Only the error's start is kept: the rest is a traceback."""
-    return Completion(outcome="failed", error=as_text(error).strip()[:_ERROR_LENGTH], model=model)
+    message = without_keys(as_text(error).strip()[: 10 * _ERROR_LENGTH])
+    return Completion(outcome="failed", error=message[:_ERROR_LENGTH], model=model)
+
+
+def without_keys(text: str) -> str:
+    """Other tools log URLs and errors as they are, and a key in them must not reach a run."""
+    return _KEY.sub("[redacted]", text)
 
 
 def blocked(model: str) -> Completion:

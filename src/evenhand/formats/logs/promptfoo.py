@@ -13,9 +13,13 @@ from evenhand.formats.logs.conversation import (
     blocked,
     failed,
     prompt_and_system,
+    without_keys,
 )
 from evenhand.models.reasoning import completion_from
 from evenhand.records import Completion
+
+_REAL_ERROR = 2
+"""The `failureReason` of a call that failed; 1 is a failed assertion."""
 
 
 def read_results(path: Path, rows: Iterable[Mapping[str, Any]]) -> Iterator[LoggedReply]:
@@ -41,14 +45,17 @@ def _prompt_and_system(raw: str) -> tuple[str, str]:
 
 def _completion(row: Mapping[str, Any]) -> Completion:
     provider, response = row["provider"], row.get("response") or {}
-    model = as_text(provider.get("label") or provider["id"])
+    model = without_keys(as_text(provider.get("label") or provider["id"]))
     finish = as_text(response.get("finishReason"))
-    if finish.startswith("content_filter"):
+    if finish.startswith("content_filter") or (response.get("guardrails") or {}).get(
+        "flaggedInput"
+    ):
         return blocked(model)
     output = response.get("output")
-    # The row's `error` is also set when a good reply fails an assertion, or its grader breaks.
-    if response.get("error") or (output is None and row.get("error")):
-        return failed(response.get("error") or row["error"], model)
+    # The row's `error` is also set when a good reply fails an assertion. Old files give no reason.
+    reason = row.get("failureReason", _REAL_ERROR if output is None else None)
+    if response.get("error") or reason == _REAL_ERROR:
+        return failed(response.get("error") or row.get("error") or "The call failed.", model)
     usage = response.get("tokenUsage") or {}
     return completion_from(
         as_text(output),
