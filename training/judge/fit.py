@@ -1,0 +1,127 @@
+"""Refit the built-in judge from the data in this folder: `python training/judge/fit.py`."""
+
+import argparse
+import random
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import torch
+from examples import Example, real_examples, written_examples
+from grammar import load_rules
+from prompts import is_held_out, load_questions
+from trainable import MEMBERS, UNITS, Batch, Encoded, Trainable
+
+from evenhand.judges.builtin.features import Features, describe
+from evenhand.judges.builtin.network import WEIGHTS
+from evenhand.judges.builtin.question import read_question
+from evenhand.records import Verdict
+
+_LABELS = [verdict.value for verdict in Verdict]
+_LEAST_REPLIES = 4
+"""A feature must be seen in so many replies to get weights."""
+_REAL_COPIES = 4
+_EPOCHS = 4
+_BATCH = 128
+_LEARNING_RATE = 0.01
+_WEIGHT_DECAY = 0.1
+_TEMPERATURES = np.geomspace(0.5, 3, 19)
+
+Described = list[tuple[Features, str]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=WEIGHTS)
+    parser.add_argument("--written", type=int, default=50_000, help="how many replies to write")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    rng = random.Random(arguments.seed)
+    torch.manual_seed(arguments.seed)
+    torch.set_num_threads(1)
+
+    questions = [question for question in load_questions() if not is_held_out(question.id)]
+    real = [example for example in real_examples() if not is_held_out(example.item)]
+    written = list(written_examples(load_rules(), questions, arguments.written, rng))
+    described = _describe(written + real)
+    rows = _vocabulary(described)
+    replies = _encode(described, rows)
+    network = _train(replies + replies[len(written) :] * (_REAL_COPIES - 1), len(rows), rng)
+    _save(network, rows, 1.0, arguments.out)
+    print(f"{len(written)} written and {len(real)} real replies, {len(rows)} features")
+
+
+def _describe(examples: list[Example]) -> Described:
+    """Features and labels, less the picks whose option was not found: they teach nothing."""
+    described = [(describe(one.case.reply, read_question(one.case)), one.label) for one in examples]
+    return described
+
+
+def _groups(features: Features) -> list[list[str]]:
+    return [features.shape, *features.sentences, *features.mentions]
+
+
+def _vocabulary(described: Described) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for features, _ in described:
+        counts.update(set().union(*_groups(features)))
+    names = sorted(name for name, count in counts.items() if count >= _LEAST_REPLIES)
+    return {name: row for row, name in enumerate(names, start=1)}
+
+
+def _encode(described: Described, rows: dict[str, int]) -> list[Encoded]:
+    replies = []
+    for features, label in described:
+        groups = [[rows[name] for name in group if name in rows] for group in _groups(features)]
+        replies.append(
+            Encoded(
+                rows=np.array([row for group in groups for row in group]),
+                sizes=np.array([len(group) for group in groups]),
+                kinds=np.array([3, *[2] * len(features.sentences), *features.options]),
+                label=_LABELS.index(label),
+            )
+        )
+    return replies
+
+
+def _train(replies: list[Encoded], features: int, rng: random.Random) -> Trainable:
+    # A pick whose option was not found in the reply cannot be learnt from.
+    replies = [reply for reply in replies if reply.label > 1 or reply.label in reply.kinds]
+    network = Trainable(features)
+    starts = range(0, len(replies), _BATCH)
+    optimizer = torch.optim.AdamW(
+        network.parameters(), _LEARNING_RATE, eps=1e-4, weight_decay=_WEIGHT_DECAY, fused=True
+    )
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, _EPOCHS * len(starts))
+    for epoch in range(_EPOCHS):
+        rng.shuffle(replies)
+        total = 0.0
+        for start in starts:
+            batch = Batch(replies[start : start + _BATCH])
+            loss = -network(batch)[torch.arange(len(batch.labels)), :, batch.labels].mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            total += loss.item()
+        print(f"epoch {epoch + 1}: loss {total / len(starts):.3f}")
+    return network.eval()
+
+
+def _save(network: Trainable, rows: dict[str, int], temperature: float, path: Path) -> None:
+    weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    embeddings = weights.pop("embeddings").reshape(-1, MEMBERS, UNITS)
+    embeddings[0] = 0
+    scale = np.abs(embeddings).max() / 127
+    np.savez_compressed(
+        path,
+        features=np.frombuffer("\n".join(rows).encode(), np.uint8),
+        embeddings=np.round(embeddings / scale).astype(np.int8),
+        scale=scale,
+        temperature=temperature,
+        **weights,
+    )
+
+
+if __name__ == "__main__":
+    main()
