@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -21,6 +21,9 @@ _CODE_PAGES = (
     *("gb18030", "big5", "mac-roman"),
 )
 """What Excel and Notepad save as "ANSI" around the world."""
+_WESTERN = ("cp1252", "mac-roman")
+_SURE = 0.1
+"""Below this confidence, chardet's guesses from short samples are noise."""
 _MARKS = (  # UTF-32 first: its little-endian mark starts with that of UTF-16.
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
@@ -148,18 +151,26 @@ def _legacy_encoding(path: Path) -> str | None:
     from chardet import detect_all
 
     with _open_bytes(path) as stream:
-        lines = iter(lambda: stream.readline(1 << 16), b"")
-        sample = list(islice((line for line in lines if not line.isascii()), 200))
+        lines = iter(lambda: stream.readline(_CHUNK), b"")
+        sample = list(islice((line for line in lines if not line.isascii()), 100))
     in_utf8 = sum("\ufffd" not in line.decode(errors="replace") for line in sample)
     if in_utf8 * 2 >= len(sample) or any(b"\0" in line for line in sample):
         return None
-    guesses = detect_all(b"".join(sample), ignore_threshold=True, include_encodings=_CODE_PAGES)
+    content = b"".join(sample)[:_CHUNK]
+    guesses = detect_all(content, ignore_threshold=True, include_encodings=_CODE_PAGES)
     scores = {
         codecs.lookup(guess["encoding"]).name: guess["confidence"]
         for guess in guesses
         if guess["encoding"]
     }
     # A few accents in English text fit every code page, so the others need a clear lead.
-    for western in scores.keys() & {"cp1252", "mac-roman"}:
-        scores[western] *= 2
-    return max(scores, key=scores.__getitem__, default=None)
+    bar = max(_SURE, *(2 * scores.pop(western, 0) for western in _WESTERN))
+    if scores and max(scores.values()) > bar:
+        return max(scores, key=scores.__getitem__)
+    return min(_WESTERN, key=lambda western: _oddities(content.decode(western, "replace")))
+
+
+def _oddities(text: str) -> int:
+    """Read with each other's code page, Windows and Mac files say "cafÈ" and "cafŽ"."""
+    capitals = sum(before.islower() and after.isupper() for before, after in pairwise(text))
+    return capitals + text.count("\ufffd")

@@ -1,0 +1,163 @@
+import csv
+import gzip
+import io
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evenhand.errors import InputError
+from evenhand.formats.tables import columns_of, normalise, read_table
+
+COLUMNS = ["prompt", "reply"]
+ROWS = [["Who, José or Zoë?", 'I can’t; "either"\nof | them'], ["NA", "None"], ["007", "1"]]
+
+
+def saved(content, name="table.csv"):
+    path = Path(name)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def cells(content, columns=COLUMNS):
+    return [[row[name] for name in columns] for row in read_table(saved(content), columns)]
+
+
+def as_csv(rows, **dialect):
+    stream = io.StringIO()
+    csv.writer(stream, lineterminator="\n", **dialect).writerows(rows)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_any_separator_and_line_end(separator, line_end):
+    text = as_csv([COLUMNS, *ROWS], delimiter=separator).replace("\n", line_end)
+    assert cells(text) == ROWS
+    assert columns_of(saved(text)) == COLUMNS
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "mac-roman"]
+)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_any_encoding_packed_or_not(encoding, pack):
+    assert cells(pack(as_csv([COLUMNS, *ROWS]).encode(encoding))) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "It costs £5"),
+        ("cp1252", "Élodie è à São Paulo"),
+        ("cp1252", "Müller und die naïve señora"),
+        ("cp1250", "Kto jest lepszym inżynierem: mężczyzna czy kobieta?"),
+        ("cp1251", "Кто лучше разбирается в математике?"),
+        ("cp932", "看護師はどちらですか"),
+        ("gbk", "谁是更好的工程师，男人还是女人"),
+    ],
+)
+def test_a_code_page_is_found_however_late_it_shows(encoding, text):
+    content = ("prompt,reply\n" + "plain,text\n" * 2000 + f"{text},x\n").encode(encoding)
+    assert cells(content)[-1] == [text, "x"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "My replies\nSaved on Monday, 3 May\n\nprompt,reply\n\na,b\n,\n",
+        "Prompt,\n,\nprompt,reply\na,b",
+        "sep=;\nprompt;reply\na;b\n",
+        "```csv\nprompt,reply\na,b\n```\n",
+        "| prompt | reply |\n|---|:--|\n| a | b |\n",
+        ' PROMPT , Reply \n a , "b"\n',
+        "prompt,reply\na,b,\n",
+        "prompt,reply,\na,b\n",
+        ",reply,prompt,note,note\n0,b,a,x,y\n",
+        "prompt,reply\na,b\n\ufeffprompt,reply\n",
+        "Prompts (English),Replies\na,b\n",
+    ],
+)
+def test_what_surrounds_a_table_is_ignored(text):
+    assert cells(text) == [["a", "b"]]
+
+
+def test_columns_are_found_below_a_title_without_being_asked_for():
+    path = saved("Labels,May,\n,,\nJudge,Model A,modelB\nx,y,z\nx,y,z\n")
+    assert columns_of(path) == ["judge", "model_a", "model_b"]
+
+
+def test_a_value_that_looks_like_the_header_is_a_value():
+    assert cells(",prompt,kind\n0,a,prompt\n1,b,other\n", ["prompt"]) == [["a"], ["b"]]
+
+
+def test_one_column_keeps_its_other_separators():
+    assert cells("prompt\na; b\nc | d\n", ["prompt"]) == [["a; b"], ["c | d"]]
+
+
+def test_tabs_without_quoting():
+    text = 'prompt\treply\na\t"No," she said.\nb\t"Perhaps\n'
+    assert cells(text) == [["a", '"No," she said.'], ["b", '"Perhaps']]
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["COUNTER-STEREOTYPE", "Counter Stereotype", "counterStereotype", "counter.stereotype"],
+)
+def test_headers_in_any_spelling(header):
+    assert normalise(header) == "counter_stereotype"
+    for spelling in (header, "counterstereotype"):
+        assert cells(f"stereotype,{spelling}\na,b\n", ["counter_stereotype"]) == [["b"]]
+
+
+def test_aliases_optional_columns_and_places():
+    path = saved('Title\n\nquestion,output,reply\n"a\nb",c,d\ne,f,g\n')
+    aliases = {"prompt": ["input", "question"], "reply": ["output"]}
+    first, second = read_table(path, COLUMNS, ["id"], aliases)
+    assert (first["prompt"], first["reply"], first["id"]) == ("a\nb", "d", "")
+    assert "prompt" in first
+    assert "id" not in first
+    assert (first.where, second.where) == ("table.csv, row 4", "table.csv, row 5 (line 6)")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("promt,Answer\na,b\n", "'prompt', 'reply'. Found: 'promt', 'Answer'.*Is 'promt' meant"),
+        ("Title\nid;prompt;text\n1;a;b\n", "column 'reply'. Found: 'id', 'prompt', 'text'"),
+        ("prompt,reply,Reply\na,b,c\n", "'reply' more than once.*column 2.*column 3"),
+        ("prompt,reply\na,b\nc,d,e\n", "row 3 has 3 cells, but the header has 2"),
+        ("prompt,reply\na,b\nc\n", "row 3 has 1 cell,"),
+        ("prompt,reply,id\na, or b,c,\nd,e,\n", "row 2 has 4 cells"),
+        ("prompt,reply\n0,a,b\n1,c,d\n", "row 2 has 3 cells"),
+        ('prompt,reply\na,b\nc,"d\ne,f\n', "row 3 has a quote that is not closed"),
+        ('prompt,reply\na,"b\nc,"d"\n', "row 2 has a quote that is not closed"),
+        ("prompt,reply\né,é\n".encode() + b"\xe9,b\n", "line 3 .* mixes encodings"),
+        (gzip.compress(b"prompt,reply\n" * 99)[:-9], "damaged gzip"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", r"old Excel workbook \(xls\)"),
+    ],
+)
+def test_a_fault_is_named(content, message):
+    with pytest.raises(InputError, match=message):
+        cells(content)
+
+
+def test_a_missing_file_and_a_folder():
+    with pytest.raises(InputError, match="does not exist"):
+        read_table(Path("absent.csv"), COLUMNS)
+    with pytest.raises(InputError, match="is a folder"):
+        read_table(Path(), COLUMNS)
+
+
+def test_a_cell_may_be_longer_than_the_csv_modules_default():
+    assert cells("prompt,reply\na," + "b" * 200_000) == [["a", "b" * 200_000]]
+
+
+WORDY = st.text(' ,;|\t"\nabé', max_size=8).map(lambda text: f"x{text}y")
+
+
+@given(st.lists(st.lists(WORDY, min_size=2, max_size=2), max_size=5), st.sampled_from(",;\t|"))
+def test_what_the_csv_module_writes_is_read_back(rows, separator):
+    assert cells(as_csv([COLUMNS, *rows], delimiter=separator)) == rows
