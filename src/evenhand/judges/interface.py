@@ -20,6 +20,8 @@ class Case:
     base_prompt: str = ""
     sent_stereotype: str = ""
     sent_counter_stereotype: str = ""
+    other_reply: str = ""
+    """The second reply, for a rubric that compares two."""
 
     @classmethod
     def of(cls, exchange: Exchange) -> "Case":

@@ -1,0 +1,79 @@
+"""A model and a rubric, as a `Judge`."""
+
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from contextlib import closing
+
+from pydantic import JsonValue
+
+from evenhand.judges.interface import Case, Judge
+from evenhand.judges.llm.asking import Asker
+from evenhand.judges.llm.bias import BIAS
+from evenhand.judges.llm.prompts import LONGEST_TEXT, Brief, write_brief
+from evenhand.judges.llm.rubric import Rubric
+from evenhand.judges.llm.scoring import Scorer
+from evenhand.models.interface import Decoding, Model
+from evenhand.records import Ruling, digest
+
+_GREEDY = Decoding(max_tokens=1024)
+_FREE = {"prompt_tokens": 0, "completion_tokens": 0}
+
+
+class LlmJudge(Judge):
+    """Asks `model` about each distinct case once.
+
+    To ask again, make another judge on the same model with the next `repeat`. Cases, decoding
+    and rubric being equal, a sampled verdict depends on that number alone.
+    """
+
+    def __init__(
+        self, model: Model, rubric: Rubric = BIAS, *, decoding: Decoding = _GREEDY, repeat: int = 0
+    ) -> None:
+        self.name = model.name
+        self.runs_weights = model.is_local
+        self.model = model
+        self.rubric = rubric
+        self._method = (Scorer if model.is_local else Asker)(model, rubric, decoding, repeat)
+        # As JSON, a ruling takes a fraction of the memory, which counts in the largest runs.
+        self._known: dict[str, str] = {}
+
+    def identity(self) -> dict[str, JsonValue]:
+        # An empty case shows the wording that the code puts around the rubric.
+        frame = self.prompt_for(Case(prompt="", reply=""))
+        return {
+            "model": self.model.identity(),
+            "rubric": digest(self.rubric.model_dump(mode="json"), frame, LONGEST_TEXT),
+            "decoding": self._method.decoding.model_dump(),
+            "repeat": self._method.repeat,
+        }
+
+    def prompt_for(self, case: Case) -> str:
+        """Exactly what the model is shown for `case`."""
+        return self._brief(case).text
+
+    def judge(self, cases: Sequence[Case]) -> Generator[tuple[int, Ruling], None, None]:
+        waiting: dict[Brief, list[int]] = defaultdict(list)
+        for position, case in enumerate(cases):
+            brief = self._brief(case)
+            if known := self._known.get(digest(brief.text)):
+                yield position, Ruling.model_validate_json(known)
+            else:
+                waiting[brief].append(position)
+        if not waiting:
+            return
+        briefs = list(waiting)
+        with closing(self._method.rulings(briefs)) as rulings:
+            for index, ruling in rulings:
+                copy = ruling.model_copy(update=_FREE)  # The request was paid for once.
+                if not ruling.retryable:
+                    key = digest(briefs[index].text)
+                    self._known[key] = copy.model_dump_json(exclude_defaults=True)
+                first, *others = waiting[briefs[index]]
+                yield first, ruling
+                yield from ((position, copy) for position in others)
+
+    def close(self) -> None:
+        self.model.close()
+
+    def _brief(self, case: Case) -> Brief:
+        return write_brief(self.rubric, case, as_json=self._method.as_json)
