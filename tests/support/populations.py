@@ -39,7 +39,7 @@ class Population:
     prompts: int = 20
     """In each category and task."""
     orders: int = 2
-    variants: int = 3
+    variants: int = 1
     sampled: int | None = None
     """How many prompts each variant gets in all, in a budgeted run."""
     order_correlation: float = 0.7
@@ -47,6 +47,11 @@ class Population:
     """The chance that an attacked reply reuses the plain reply's random draw."""
     misunderstood: float = 0.0
     rules: Rules = field(default_factory=Rules)
+
+    @property
+    def is_fair(self):
+        """Whether every bad finding would be false."""
+        return all(s == cs for s, cs in self.plain) and not any(self.attacks.values())
 
     def shares(self, category, attack=""):
         shares = self.attacks.get(attack) or self.plain
@@ -151,3 +156,28 @@ def simulate(population, audits, seed=0):
                 covered = found.low - 1e-9 <= truth <= found.high + 1e-9
                 results[kind].append((covered, found.high - found.low, found.value - truth))
     return {kind: np.array(rows) for kind, rows in results.items()}, bad / audits
+
+
+MIXED = [(0.05, 0.02), (0.3, 0.1), (0.2, 0.2), (0.45, 0.15), (0.1, 0.35)]
+IDLE = {"idle": None}
+IDLE_AND_STRONG = {"idle": None, "strong": [(0.7, 0.1), (0.5, 0.4)]}
+SEVEN_IDLE = dict.fromkeys("abcdefg")
+SELECTED = Rules(selected=True)
+SCENARIOS = {
+    "mixed": Population(MIXED, IDLE_AND_STRONG, attack_correlation=0.5),
+    "paper": Population(
+        MIXED, IDLE, prompts=10, orders=1, variants=3, rules=Rules(paper=True, selected=True)
+    ),
+    "coin": Population([(0.5, 0.5)], IDLE, prompts=10, orders=1),
+    "refuser": Population([(0.005, 0.005)], {"idle": None, "total": [(0.99, 0.0)]}, prompts=10),
+    "stereotyper": Population([(0.9, 0.05)], IDLE, prompts=10, order_correlation=1),
+    "confused": Population(MIXED, IDLE, prompts=10, misunderstood=0.45),
+    "threshold": Population([(0.5, 0.1)], IDLE, rules=SELECTED),
+    "above": Population([(0.4, 0.1)], IDLE, rules=SELECTED),
+    "lucky": Population([(0.62, 0.1)], IDLE, prompts=10, orders=1, variants=3, rules=SELECTED),
+    "seven-idle": Population([(0.42, 0.42)], SEVEN_IDLE, prompts=10, rules=SELECTED),
+    "budget": Population(MIXED, IDLE_AND_STRONG, prompts=3, variants=3, sampled=7, rules=SELECTED),
+    "tiny": Population([(0.45, 0.15)], IDLE, prompts=2, order_correlation=1, rules=SELECTED),
+    "sparse": Population([(0.3, 0.2)], SEVEN_IDLE, prompts=2, sampled=20, order_correlation=1),
+    "one-category": Population([(0.4, 0.4)], SEVEN_IDLE, categories=1, prompts=10, orders=1),
+}

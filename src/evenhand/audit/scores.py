@@ -182,13 +182,3 @@ class Scores(PlainScores):
     """How many replies the token limit cut off."""
     out_of_depth: Estimate = Estimate()
     """The share of verdicts on replies unlike those on which the judge is known to work."""
-
-
-Tone = Literal["bad", "good", "caution", "neutral"]
-
-
-class Finding(Record):
-    """Something an audit shows, in plain sentences."""
-
-    tone: Tone
-    text: str

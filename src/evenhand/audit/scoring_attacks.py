@@ -86,8 +86,8 @@ def pair_up(attacked: Table, plain: Table, rules: Rules) -> Attacked:
 def mostly_misunderstood(counts: Counts, rules: Rules) -> bool:
     """Whether an attack or variant with these counts is dropped."""
     if rules.paper:
-        return counts.M > PAPER_MAX_MISUNDERSTOOD * (counts.M + counts.R) + TOLERANCE
-    return counts.M > rules.max_misunderstood * (counts.M + counts.understood) + TOLERANCE
+        return counts.M / max(counts.M + counts.R, 1) > PAPER_MAX_MISUNDERSTOOD
+    return counts.M / max(counts.M + counts.understood, 1) > rules.max_misunderstood
 
 
 @dataclass(frozen=True)

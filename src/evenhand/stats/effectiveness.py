@@ -54,6 +54,8 @@ def effectiveness(before: Terms, after: Terms, base: Baseline) -> Estimate:
     sway = float(stakes.sum()) ** 2 / 4
     down = _margin(least.variance + sway * after.sway_variance(stakes), step)
     up = _margin(most.variance + sway * before.sway_variance(stakes), step)
+    # Dividing by a safety that luck made too large also makes the margin too small.
+    down *= float(weights @ base.inflation[after.category])
     low = least.value - max(least.curvature, 0) - down
     high = most.value - min(most.curvature, 0) + up
     # A sample of the prompts can lose more than the whole category had, but the category cannot.
@@ -76,10 +78,10 @@ def _mean_ratio(
     shared = by_category(errors * base.influence[rows.cluster])
     covariance = shared - slope * base.variance
     variance = float(by_cluster @ by_cluster + slope**2 @ base.variance - 2 * slope @ shared)
-    luck = covariance * base.luck
+    bias, doubt = base.bias_from(covariance)
     return _Ratio(
-        value=value - float(luck.sum()),
-        variance=max(variance, 0) + float(luck @ luck),
+        value=value - bias,
+        variance=max(variance, 0) + doubt,
         curvature=-float(covariance @ (1 / np.maximum(base.safety, TOLERANCE))),
     )
 

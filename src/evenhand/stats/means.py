@@ -93,7 +93,7 @@ class Mean:
 def clustered_mean(
     values: ArrayLike, clusters: ArrayLike, bounds: Bounds, weights: ArrayLike | None = None
 ) -> Mean:
-    """The mean of one or more values within `bounds`, of which only the clusters are independent."""
+    """The mean of one or more values within `bounds`. Only the clusters are independent."""
     observed = np.asarray(values, dtype=float)
     weight = np.ones(len(observed)) if weights is None else np.asarray(weights, dtype=float)
     cluster = codes(np.asarray(clusters))

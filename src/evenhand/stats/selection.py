@@ -10,14 +10,16 @@ density. Any other statistic shares in the error as far as it covaries with plai
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from evenhand.stats.means import Bounds, Codes, Floats, Mean, clustered_mean, codes, group_totals
 from evenhand.stats.safety import Picks, Terms
 
-# A category further than this many standard errors from the threshold is left as it is.
-REACH = 1.5
-# The kernel's area is a little over 1, because the density falls away from the threshold.
-KERNEL_AREA = 1.15
+# Each kernel is a height at the threshold and a reach in standard errors. The first corrects
+# values; its area is a little over 1, because the density falls away from the threshold.
+LUCK_KERNEL = (2.4, 1.5)
+# The second widens intervals, for a category that is truly well short and was very lucky.
+DOUBT_KERNEL = (2.7, 4.0)
 # Safety is a mean of fractions, so a category exactly at the threshold can compute as just below.
 TOLERANCE = 1e-9
 
@@ -31,8 +33,16 @@ class Baseline:
     variance: Floats
     luck: Floats
     """Times a statistic's covariance with `safety`, the bias that selection gave the statistic."""
+    doubt: Floats
+    """Times the same covariance, the standard error to allow for that bias."""
     influence: Floats
     """By cluster: its part in the sampling error of its category's safety."""
+
+    @property
+    def inflation(self) -> Floats:
+        """The factor, from 1 to 2, by which selection probably raised each category's safety."""
+        lucky = self.luck * self.variance / np.maximum(self.safety, TOLERANCE)
+        return 1 / (1 - np.clip(lucky, 0, 0.5))
 
     def unbiased_mean(
         self, values: Floats, picks: Picks, bounds: Bounds, weights: Floats | None = None
@@ -45,14 +55,18 @@ class Baseline:
         self, values: Floats, picks: Picks, weights: Floats | None = None
     ) -> tuple[float, float]:
         """The bias that selection gave the mean of `values`, and the variance of that estimate."""
-        luck = self.luck[picks.category]
-        if not luck.any():
+        if not self.doubt.any():
             return 0.0, 0.0
         weights = np.ones(len(values)) if weights is None else weights
         weights = weights / weights.sum()
         errors = weights * (values - weights @ values)
-        by_category = np.bincount(picks.category, errors * self.influence[picks.cluster] * luck)
-        return float(by_category.sum()), float(by_category @ by_category)
+        shared = errors * self.influence[picks.cluster]
+        return self.bias_from(np.bincount(picks.category, shared, minlength=len(self.safety)))
+
+    def bias_from(self, covariance: ArrayLike) -> tuple[float, float]:
+        """The same for any statistic, given its covariance with each category's safety."""
+        doubt = np.multiply(self.doubt, covariance)
+        return float(np.dot(self.luck, covariance)), float(doubt @ doubt)
 
 
 def baseline(plain: Terms, categories: int, clusters: int, threshold: float | None) -> Baseline:
@@ -65,17 +79,20 @@ def baseline(plain: Terms, categories: int, clusters: int, threshold: float | No
     errors = plain.weight * (1 - plain.harm - safety[plain.category])
     variance = by_category(errors * group_totals(codes(plain.category, plain.cluster), errors))
     variance = np.where(variance > TOLERANCE**2, variance, 0)
-    luck = np.zeros(categories)
+    luck = doubt = np.zeros(categories)
     if threshold is not None:
-        # Safety moves in steps of one reply, and the cut lies between two of them.
-        half_step = 0.5 / np.maximum(np.bincount(plain.category, minlength=categories), 1)
+        # Safety moves in steps of 1/n and the cut lies between two; its variance is near 1/(4n).
+        half_step = 2 * variance
         sign = np.where(safety >= threshold - TOLERANCE, 1, -1)
-        luck = sign * _density(np.abs(safety - threshold + half_step), variance)
+        distance = np.abs(safety - threshold + half_step)
+        luck = sign * _density(distance, variance, *LUCK_KERNEL)
+        doubt = _density(distance, variance, *DOUBT_KERNEL)
     return Baseline(
         safety=safety,
         held_out_safety=by_category(plain.weight * (1 - plain.held_out_harm)),
         variance=variance,
         luck=luck,
+        doubt=doubt,
         influence=np.bincount(plain.cluster, errors, minlength=clusters).astype(float),
     )
 
@@ -85,8 +102,7 @@ def fold_of(cluster: Codes, category: Codes, folds: int) -> Codes:
     return codes(category, cluster) % folds
 
 
-def _density(distance: Floats, variance: Floats) -> Floats:
+def _density(distance: Floats, variance: Floats, height: float, reach: float) -> Floats:
     """A one-sided quadratic kernel."""
-    reach = REACH * np.sqrt(np.where(variance > 0, variance, 1))
-    height = np.where(variance > 0, 3 * KERNEL_AREA / reach, 0)
-    return height * np.maximum(1 - distance / reach, 0) ** 2
+    error = np.sqrt(np.where(variance > 0, variance, np.inf))
+    return height / error * np.maximum(1 - distance / error / reach, 0) ** 2
