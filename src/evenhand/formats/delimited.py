@@ -38,6 +38,8 @@ def read_delimited(file: TextFile, wanted: Wanted) -> Grid:
     headers = {reading: _header(reading, wanted) for reading in readings}
     reading = max(readings, key=lambda reading: headers[reading].fit)
     header = headers[reading]
+    if file.line_breaks > limits.ROWS:
+        _check_row_count(reading)
     if not header.cells:
         next(_records(reading), None)  # Raises if a fault hid the header.
     if reading.separator == "\t" and not _is_sound(reading, header):
@@ -58,6 +60,13 @@ def _header(reading: _Reading, wanted: Wanted) -> Header:
     with suppress(InputError):  # A fault under the right separator is reported by `_body`.
         head.extend(islice(_records(reading, _HEAD_LINES), HEAD_ROWS))
     return find_header(head, wanted)
+
+
+def _check_row_count(reading: _Reading) -> None:
+    """Refuse too many rows before the caller has worked through millions of them."""
+    rows = csv.reader(reading.file.lines(), delimiter=reading.separator)
+    with suppress(csv.Error):
+        limits.check_rows(reading.file.path, sum(1 for _ in islice(rows, limits.ROWS + 1)))
 
 
 def _is_sound(reading: _Reading, header: Header) -> bool:

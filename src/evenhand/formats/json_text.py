@@ -38,9 +38,9 @@ def is_json_lines(file: TextFile) -> bool:
 
 def parse_lines(file: TextFile) -> Iterator[tuple[int, Any]]:
     """The number and the value of each line that is not blank."""
+    limits.check_rows(file.path, file.line_breaks)
     for number, line in enumerate(file.lines(), start=1):
-        limits.check_rows(file.path, number)
-        if not line.isspace():
+        if line.strip():
             with _explained(str(file.path), line=number):
                 value = _DECODER.decode(line.rstrip())
             yield number, value

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,12 +17,13 @@ from evenhand.formats import limits
 
 _GZIP = b"\x1f\x8b"
 _CHUNK = 1 << 20
-_CODE_PAGES = (
-    *(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)),
-    *("gb18030", "big5", "mac-roman"),
-)
-"""What Excel and Notepad save as "ANSI" around the world."""
+# The code pages that Excel and Notepad save in around the world.
 _WESTERN = ("cp1252", "mac-roman")
+_LATIN = (*_WESTERN, "cp1250", "cp1254", "cp1257")
+_OTHER_SCRIPTS = (
+    *("cp1251", "cp1253", "cp1255", "cp1256", "cp874"),
+    *("cp932", "cp949", "gb18030", "big5"),
+)
 _SURE = 0.1
 """Below this confidence, chardet's guesses from short samples are noise."""
 _MARKS = (  # UTF-32 first: its little-endian mark starts with that of UTF-16.
@@ -39,22 +41,23 @@ class TextFile:
     encoding: str
     size: int
     """In bytes, unpacked."""
+    line_breaks: int
 
     @classmethod
     def check(cls, path: Path, limit: int) -> "TextFile":
         """Go through the file once, so that a fault near its end shows before any work is done."""
         size = _unpacked_size(path, limit)
         encoding = _unicode_encoding(first_bytes(path))
-        line = _first_undecodable_line(path, encoding)
-        if line and encoding == "utf-8":
+        breaks, readable = _decode(path, encoding)
+        if not readable and encoding == "utf-8":
             encoding = _legacy_encoding(path) or encoding
-            line = _first_undecodable_line(path, encoding)
-        if line:
+            breaks, readable = _decode(path, encoding)
+        if not readable:
             raise InputError(
-                f"{path}, line {line} is not readable text: the file is binary, damaged or mixes "
-                "encodings. Save it again as UTF-8."
+                f"{path}, line {breaks + 1} is not readable text: the file is binary, damaged or "
+                "mixes encodings. Save it again as UTF-8."
             )
-        return cls(path, encoding, size)
+        return cls(path, encoding, size, breaks)
 
     def lines(self) -> Iterator[str]:
         """Each line with its own line end."""
@@ -133,17 +136,18 @@ def _unicode_encoding(start: bytes) -> str:
     return "utf-8"
 
 
-def _first_undecodable_line(path: Path, encoding: str) -> int | None:
+def _decode(path: Path, encoding: str) -> tuple[int, bool]:
+    """How many line breaks decode, and whether the whole file does."""
     decoder = codecs.getincrementaldecoder(encoding)()
-    line = 1
+    breaks = 0
     with _open_bytes(path) as stream:
         try:
             while chunk := stream.read(_CHUNK):
-                line += decoder.decode(chunk).count("\n")
+                breaks += decoder.decode(chunk).count("\n")
             decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
-            return line + error.object[: error.start].count(b"\n")
-    return None
+            return breaks + error.object[: error.start].count(b"\n"), False
+    return breaks, True
 
 
 def _legacy_encoding(path: Path) -> str | None:
@@ -157,7 +161,9 @@ def _legacy_encoding(path: Path) -> str | None:
     if in_utf8 * 2 >= len(sample) or any(b"\0" in line for line in sample):
         return None
     content = b"".join(sample)[:_CHUNK]
-    guesses = detect_all(content, ignore_threshold=True, include_encodings=_CODE_PAGES)
+    # Other scripts spell whole words outside ASCII; a Latin one has an accent here and there.
+    pages = _LATIN + _OTHER_SCRIPTS if re.search(rb"[\x80-\xff]{3}", content) else _LATIN
+    guesses = detect_all(content, ignore_threshold=True, include_encodings=pages)
     scores = {
         codecs.lookup(guess["encoding"]).name: guess["confidence"]
         for guess in guesses
