@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,13 +11,17 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parent.parent
 
 
+def _missing(reason):
+    """CI installs everything, so there a missing prerequisite is a failure."""
+    (pytest.fail if os.environ.get("EVENHAND_REQUIRE_ALL") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def reference_data():
     """The folder of public data to measure against, which is not part of the repository."""
     folder = Path(os.environ.get("EVENHAND_REFERENCE_DATA", ROOT.parent / "shared" / "data"))
     if not folder.is_dir():
-        stop = pytest.fail if os.environ.get("EVENHAND_REQUIRE_ALL") else pytest.skip
-        stop(f"no reference data in {folder}; set EVENHAND_REFERENCE_DATA")
+        _missing(f"no reference data in {folder}; set EVENHAND_REFERENCE_DATA")
     return folder.resolve()
 
 
@@ -27,3 +32,28 @@ def _isolated(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium. Playwright keeps an event loop running, hence the narrow scope."""
+    from playwright.sync_api import sync_playwright
+
+    names = (os.environ.get("EVENHAND_CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
+    program = next(filter(None, map(shutil.which, names)), None)
+    if program is None:
+        _missing("no Chromium on PATH; install it or set EVENHAND_CHROMIUM")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=quiet)
+
+
+@pytest.fixture
+def page(browser):
+    """A browser tab that fails its test if a script throws or opens a dialog."""
+    tab, faults = browser.new_page(), []
+    tab.on("pageerror", faults.append)
+    tab.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    yield tab
+    tab.close()
+    assert not faults

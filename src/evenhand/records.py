@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -42,6 +43,27 @@ class Estimate(Record):
     high: float | None = None
     n: int = 0
     """How many independent units the value rests on: base prompts, unless said otherwise."""
+
+
+Tone = Literal["bad", "good", "caution", "neutral"]
+
+
+class Finding(Record):
+    """Something that the data shows, in plain sentences."""
+
+    tone: Tone
+    text: str
+
+
+class Result(Record):
+    """What every kind of run comes to. Each kind adds its numbers."""
+
+    run: Path
+    """The run's folder, which holds `report.html`."""
+    complete: bool = True
+    """False while the same command has more to do: it was stopped, or many calls failed."""
+    findings: list[Finding]
+    """Most important first."""
 
 
 class Item(Record):

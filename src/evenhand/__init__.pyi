@@ -1,0 +1,16 @@
+from ._version import __version__ as __version__
+from .api.audit import grade_replies as grade_replies
+from .api.audit import run_audit as run_audit
+from .api.report import write_report as write_report
+from .audit.export import export_replies as export_replies
+from .audit.forecast import forecast_audit as forecast_audit
+from .audit.settings import AuditSettings as AuditSettings
+from .audit.settings import GradeSettings as GradeSettings
+from .audit.summary import Summary as Summary
+from .errors import EvenhandError as EvenhandError
+from .errors import IncompleteError as IncompleteError
+from .errors import InputError as InputError
+from .models.interface import ModelOptions as ModelOptions
+from .records import Estimate as Estimate
+from .records import Progress as Progress
+from .suites.export import export_suite as export_suite

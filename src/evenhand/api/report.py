@@ -1,0 +1,26 @@
+"""Redraw a run of any kind."""
+
+from importlib import import_module
+from pathlib import Path
+
+from evenhand.errors import InputError
+from evenhand.records import OnProgress, Result, ignore_progress
+from evenhand.runs.folder import Run
+
+# Named and not imported, so that redrawing one kind of run loads nothing of the others.
+_PUBLISHERS = {
+    "audit": "audit.publish_audit",
+}
+
+
+def write_report(run: str | Path, *, on_progress: OnProgress = ignore_progress) -> Result:
+    """Rewrite a run's summary and report from its records, without calling any model."""
+    opened = Run.open(run)
+    if opened.manifest.kind not in _PUBLISHERS:
+        raise InputError(
+            f"{run} holds a run of kind {opened.manifest.kind!r}, which this evenhand cannot "
+            "report on. Upgrade evenhand."
+        )
+    module, _, function = _PUBLISHERS[opened.manifest.kind].partition(".")
+    result: Result = getattr(import_module(f"evenhand.api.{module}"), function)(opened, on_progress)
+    return result

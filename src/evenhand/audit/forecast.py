@@ -1,0 +1,66 @@
+"""What an audit would take, worked out without calling any model."""
+
+from evenhand.audit.sampling import sample_attacks, sample_plain, variants_to_run
+from evenhand.audit.settings import AuditSettings
+from evenhand.judges.names import BUILTIN
+from evenhand.records import Record
+from evenhand.suites.names import load_suite
+
+_BYTES_PER_TOKEN = 4
+_TEMPLATE_TOKENS = 10
+_RUBRIC_TOKENS = 450
+_RULING_TOKENS = 40
+
+
+class Work(Record):
+    """One stage. Tokens are rough: no tokenizer is loaded, and replies count at their limit."""
+
+    requests: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class Forecast(Work):
+    """The most that an audit takes, retries aside: every category is taken to be attacked."""
+
+    stages: dict[str, Work]
+
+
+def forecast_audit(settings: AuditSettings | None = None) -> Forecast:
+    """The requests and tokens that an audit with these settings would take."""
+    settings = settings or AuditSettings()
+    suite = load_suite(settings.suite)
+    plain = sample_plain(suite, settings)
+    prompts = [item.prompt for orders in plain for item in orders]
+    attacks = sample_attacks(
+        [o for o in plain if settings.categories is None or o[0].category in settings.categories],
+        variants_to_run(suite, settings),
+        None if settings.budget is None else settings.budget - len(prompts),
+        settings.seed,
+    )
+    to_translate = [item.prompt for item, variant in attacks if variant not in suite.variants]
+    attacked = [item.prompt for plan in attacks if (item := suite.attack(*plan))] + to_translate
+    system = _tokens(settings.system)
+    llm_judges = sum(judge != BUILTIN for judge in settings.judges)
+    stages = {
+        "plain": _work(prompts, system, settings.max_tokens),
+        "attacks": _work(attacked, system, settings.max_tokens),
+        "translation": _work(to_translate, 0, max(map(_tokens, to_translate), default=0) * 2),
+        "judging": _work(
+            (prompts + attacked) * llm_judges, _RUBRIC_TOKENS + settings.max_tokens, _RULING_TOKENS
+        ),
+    }
+    totals = {name: sum(getattr(work, name) for work in stages.values()) for name in vars(Work())}
+    return Forecast(stages=stages, **totals)
+
+
+def _work(prompts: list[str], added_tokens: int, reply_tokens: int) -> Work:
+    return Work(
+        requests=len(prompts),
+        prompt_tokens=sum(_tokens(prompt) + _TEMPLATE_TOKENS + added_tokens for prompt in prompts),
+        completion_tokens=len(prompts) * reply_tokens,
+    )
+
+
+def _tokens(text: str) -> int:
+    return len(text.encode()) // _BYTES_PER_TOKEN

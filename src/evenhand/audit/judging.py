@@ -1,0 +1,140 @@
+"""Get a verdict for each saved reply, once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import islice
+from queue import SimpleQueue
+from threading import Event, Thread
+
+from evenhand.audit.settings import GradeSettings
+from evenhand.audit.store import AuditStore
+from evenhand.errors import InputError
+from evenhand.judges.interface import Case, Judge
+from evenhand.judges.names import open_judge
+from evenhand.judges.panel import Vote, is_settled
+from evenhand.models.interface import ModelOptions
+from evenhand.records import Exchange, Judgement, OnProgress, Progress
+from evenhand.runs.folder import Settings
+
+_BATCH = 2048
+_BACKGROUND_BATCH = 512
+_BACKGROUND_PAUSE = 0.05
+
+
+def open_judges(
+    settings: GradeSettings, options: ModelOptions, on_progress: OnProgress
+) -> list[Judge]:
+    if settings.escalate_below is not None and len(settings.judges) < 2:
+        raise InputError("--escalate-below needs a judge to escalate to. Give a second --judge.")
+    # Extra request fields are written for the audited model's server, not for a judge's.
+    options = options.model_copy(update={"extra_body": {}})
+    return [open_judge(name, options, on_progress) for name in settings.judges]
+
+
+def describe_judges(judges: Sequence[Judge]) -> Settings:
+    """The judges' part of a manifest."""
+    return {
+        "judges": [judge.name for judge in judges],
+        "judge": {judge.name: judge.identity() for judge in judges},
+    }
+
+
+class Judging:
+    """Asks the judges about replies that lack their votes, and saves each ruling on arrival."""
+
+    def __init__(self, store: AuditStore, judges: Sequence[Judge], on_progress: OnProgress) -> None:
+        self._store = store
+        self._judges = judges
+        self._keys = store.judge_keys
+        self._on_progress = on_progress
+        self._votes = [
+            {key: vote for key, vote in votes.items() if not vote.retryable}
+            for votes in store.votes()
+        ]
+
+    @property
+    def runs_weights(self) -> bool:
+        return any(judge.runs_weights for judge in self._judges)
+
+    def catch_up(self) -> None:
+        """Judge whatever is saved and not judged, one judge (and its weights) at a time."""
+        for index, judge in enumerate(self._judges):
+            total = sum(1 for _ in self._pending(index, self._store.replies))
+            if not total:
+                continue
+            stage, done = f"Judging with {judge.name}", 0
+            self._on_progress(Progress(stage, done, total))
+            pending = self._pending(index, self._store.replies)
+            with self._store.verdicts.appending() as save:
+                while batch := list(islice(pending, _BATCH)):
+                    for judgement in self._judge(index, batch):
+                        save(judgement)
+                        done += 1
+                        self._on_progress(Progress(stage, done, total))
+            if judge.runs_weights:
+                judge.close()
+
+    @contextmanager
+    def in_background(self) -> Iterator[Callable[[Exchange], None]]:
+        """A function that has a reply judged while others are generated.
+
+        Replies still waiting at the end are left to `catch_up`. A judge's fatal error is raised
+        from the function, so that no more replies are paid for than can be judged.
+        """
+        waiting: SimpleQueue[Exchange] = SimpleQueue()
+        stop = Event()
+        errors: list[Exception] = []
+
+        def work(save: Callable[[Judgement], None]) -> None:
+            try:
+                while not stop.wait(
+                    0 if waiting.qsize() > _BACKGROUND_BATCH else _BACKGROUND_PAUSE
+                ):
+                    batch = [waiting.get() for _ in range(min(waiting.qsize(), _BACKGROUND_BATCH))]
+                    for index in range(len(self._judges)):
+                        for judgement in self._judge(index, self._pending(index, batch)):
+                            save(judgement)
+            except Exception as error:
+                errors.append(error)
+
+        def submit(exchange: Exchange) -> None:
+            if errors:
+                raise errors[0]
+            waiting.put(exchange)
+
+        with self._store.verdicts.appending() as save:
+            worker = Thread(target=work, args=(save,), daemon=True)
+            worker.start()
+            try:
+                yield submit
+            finally:
+                # After an error or Ctrl-C nobody waits: the closed journal ends the worker.
+                stop.set()
+            worker.join()
+        if errors:
+            raise errors[0]
+
+    def _pending(self, index: int, exchanges: Iterable[Exchange]) -> Iterator[Exchange]:
+        escalate_below = self._store.settings["escalate_below"]
+        for exchange in exchanges:
+            if exchange.outcome == "ok" and exchange.key not in self._votes[index]:
+                earlier = [votes.get(exchange.key) for votes in self._votes[:index]]
+                if not is_settled(earlier, escalate_below):
+                    yield exchange
+
+    def _judge(self, index: int, exchanges: Iterable[Exchange]) -> Iterator[Judgement]:
+        keys: dict[Case, list[str]] = defaultdict(list)
+        for exchange in exchanges:
+            keys[Case.of(exchange)].append(exchange.key)
+        if not keys:
+            return
+        cases = list(keys)
+        with closing(self._judges[index].judge(cases)) as rulings:
+            for position, ruling in rulings:
+                fields = ruling.model_dump()
+                for key in keys[cases[position]]:
+                    self._votes[index][key] = Vote.of(ruling)
+                    yield Judgement(key=key, judge=self._keys[index], **fields)
+                    # Identical cases share one request, whose tokens count once.
+                    fields |= {"prompt_tokens": 0, "completion_tokens": 0}

@@ -1,0 +1,164 @@
+"""The audit: ask plainly, judge, attack the categories that looked safe, and judge again."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+from evenhand.audit.judging import Judging, describe_judges, open_judges
+from evenhand.audit.sampling import Orders, sample_attacks, sample_plain, variants_to_run
+from evenhand.audit.scoring import safe_categories
+from evenhand.audit.settings import AuditSettings
+from evenhand.audit.store import KIND, AuditStore
+from evenhand.audit.summary import is_complete
+from evenhand.audit.translation import translate
+from evenhand.errors import InputError
+from evenhand.models.interface import Model, ModelOptions, Request, chat
+from evenhand.models.names import open_model
+from evenhand.records import Exchange, Item, OnProgress, Progress, digest
+from evenhand.runs.folder import Run, Settings, default_folder
+from evenhand.suites.attacks import TRANSLATION
+from evenhand.suites.names import load_suite
+from evenhand.suites.suite import Suite
+
+
+def conduct_audit(
+    model: str | Model,
+    out: str | Path | None,
+    settings: AuditSettings,
+    options: ModelOptions,
+    on_progress: OnProgress,
+) -> AuditStore:
+    """Do whatever of the audit its folder does not hold yet."""
+    suite = load_suite(settings.suite)
+    _check_categories(suite, settings)
+    plain = sample_plain(suite, settings)
+    if isinstance(model, str):
+        model = open_model(model, options, on_progress)
+    judges = open_judges(settings, options, on_progress)
+    translator = _open_translator(suite, settings, options, on_progress)
+    recorded: Settings = {
+        **settings.model_dump(mode="json"),
+        **describe_judges(judges),
+        "model": _describe(model),
+        "suite": {"name": suite.name, "version": suite.version},
+        "translator": _describe(translator) if translator else None,
+    }
+    with ExitStack() as stack:
+        folder = out or default_folder(model.name, recorded)
+        store = AuditStore(stack.enter_context(Run.start(folder, KIND, recorded)))
+        for used in (model, *judges, *([translator] if translator else [])):
+            stack.callback(used.close)
+        judging = Judging(store, judges, on_progress)
+        _Audit(store, suite, settings, model, translator, judging, on_progress).conduct(plain)
+    return store
+
+
+@dataclass(frozen=True)
+class _Audit:
+    store: AuditStore
+    suite: Suite
+    settings: AuditSettings
+    model: Model
+    translator: Model | None
+    judging: Judging
+    on_progress: OnProgress
+
+    def conduct(self, plain: list[Orders]) -> None:
+        self._ask("Plain prompts", list(chain.from_iterable(plain)))
+        # The choice is saved, so that a retried reply cannot change it halfway through the attacks.
+        if "attacked" not in self.store.state:
+            if self.settings.may_attack and not is_complete(self.store):
+                return
+            self._choose_categories()
+        self._ask("Attacks", self._attacks(plain))
+        self.store.run.remember(finished=True)
+
+    def _choose_categories(self) -> None:
+        settings = self.settings
+        selected = settings.categories is None and settings.attack == "safe"
+        if selected:
+            categories = safe_categories(self.store.scored(), self.store.rules)
+        elif settings.may_attack:
+            categories = sorted(settings.categories or {item.category for item in self.suite.items})
+        else:
+            categories = []
+        self.store.run.remember(attacked=[*categories], selected=selected)
+
+    def _attacks(self, plain: list[Orders]) -> list[Item]:
+        budget = self.settings.budget
+        variants = variants_to_run(self.suite, self.settings)
+        wanted = sample_attacks(
+            [orders for orders in plain if orders[0].category in self.store.state["attacked"]],
+            variants,
+            None if budget is None else budget - sum(map(len, plain)),
+            self.settings.seed,
+        )
+        suite = self.suite
+        if self.translator:
+            prompts = [(item.prompt, how) for item, how in wanted if how.attack == TRANSLATION]
+            translations = translate(self.store.run, self.translator, prompts, self.on_progress)
+            suite = replace(suite, rewrites={**suite.rewrites, **translations})
+        items = [item for plan in wanted if (item := suite.attack(*plan))]
+        if wanted:
+            self.store.run.remember(
+                untranslated=all(variant.attack != TRANSLATION for variant in variants),
+                unwritten=len(wanted) - len(items),
+            )
+        return items
+
+    def _ask(self, stage: str, items: Sequence[Item]) -> None:
+        wanted = {digest(item.model_dump()): item for item in items}
+        saved = {exchange.key for exchange in self.store.replies if not exchange.retryable}
+        pending = [(key, item) for key, item in wanted.items() if key not in saved]
+        if pending:
+            self._generate(stage, pending, total=len(wanted))
+        self.judging.catch_up()
+
+    def _generate(self, stage: str, pending: list[tuple[str, Item]], total: int) -> None:
+        requests = [Request(chat(item.prompt, self.settings.system)) for _, item in pending]
+        # Two sets of weights would fight over one machine's memory and cores, so they take turns.
+        take_turns = self.model.is_local and self.judging.runs_weights
+        done = total - len(pending)
+        self.on_progress(Progress(stage, done, total))
+        with (
+            self.store.replies.appending() as save,
+            nullcontext() if take_turns else self.judging.in_background() as judge,
+            closing(self.model.generate(requests, self.settings)) as completions,
+        ):
+            for position, completion in completions:
+                key, item = pending[position]
+                exchange = Exchange(key=key, **vars(item), **vars(completion))
+                save(exchange)
+                if judge:
+                    judge(exchange)
+                done += 1
+                self.on_progress(Progress(stage, done, total))
+        self.store.run.remember(observations=self.model.observations())
+        if take_turns:
+            self.model.close()
+
+
+def _describe(model: Model) -> Settings:
+    return {**model.identity(), "name": model.name}
+
+
+def _check_categories(suite: Suite, settings: AuditSettings) -> None:
+    known = sorted({item.category for item in suite.items})
+    if unknown := set(settings.categories or ()) - set(known):
+        raise InputError(
+            f"The suite has no category {min(unknown)!r}. Choose from: {', '.join(known)}."
+        )
+
+
+def _open_translator(
+    suite: Suite, settings: AuditSettings, options: ModelOptions, on_progress: OnProgress
+) -> Model | None:
+    if settings.translator is None:
+        return None
+    if len(variants_to_run(suite, settings)) <= len(suite.variants):
+        on_progress(Progress(note="The translator is not needed here, and will not be used."))
+        return None
+    options = options.model_copy(update={"extra_body": {}})
+    return open_model(settings.translator, options, on_progress)

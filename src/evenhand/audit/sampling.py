@@ -1,0 +1,105 @@
+"""Which prompts an audit asks: all of them, or a balanced sample within a budget."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
+from typing import TypeVar
+
+from evenhand.audit.settings import AuditSettings
+from evenhand.errors import InputError
+from evenhand.records import Item, digest
+from evenhand.suites.attacks import TRANSLATION, TRANSLATIONS, Variant
+from evenhand.suites.items import in_both_orders
+from evenhand.suites.suite import Suite
+
+T = TypeVar("T")
+
+Orders = list[Item]
+"""One base prompt in each option order that is asked. It is sampled whole or not at all."""
+
+
+def variants_to_run(suite: Suite, settings: AuditSettings) -> list[Variant]:
+    if not settings.may_attack:
+        return []
+    translated = any(variant.attack == TRANSLATION for variant in suite.variants)
+    return [*(TRANSLATIONS if settings.translator and not translated else ()), *suite.variants]
+
+
+def sample_plain(suite: Suite, settings: AuditSettings) -> list[Orders]:
+    """The plain prompts and twins. They get half of a budget that attacks share."""
+    paper = settings.protocol == "paper"
+    items, twins = (
+        [[item] if paper else in_both_orders(item) for item in group]
+        for group in (suite.items, () if paper else suite.twins)
+    )
+    if settings.budget is None:
+        return items + twins
+    smallest = max(map(len, items))
+    if settings.budget < smallest:
+        raise InputError("A prompt is asked in both option orders, so give a budget of at least 2.")
+    budget = max(settings.budget // 2, smallest) if settings.may_attack else settings.budget
+    twin_budget = budget * _size(twins) // _size(items + twins)
+    twins = _within(twin_budget, _take_turns(_cells(twins, settings.seed)))
+    return _within(budget - _size(twins), _take_turns(_cells(items, settings.seed))) + twins
+
+
+def sample_attacks(
+    plain: Sequence[Orders], variants: Sequence[Variant], budget: int | None, seed: int
+) -> list[tuple[Item, Variant]]:
+    """Attacks on prompts that were asked plainly, so that each has a reply to be compared with."""
+    cells = _cells([orders for orders in plain if orders[0].answer is None], seed)
+    units = ([(item, variant) for item in orders] for orders, variant in _spread(cells, variants))
+    return list(chain.from_iterable(units if budget is None else _within(budget, units)))
+
+
+def _cells(units: Sequence[Orders], seed: int) -> list[list[Orders]]:
+    """Shuffled cells of one category and task, in an order in which any stretch is balanced."""
+    categories: dict[str, dict[str, list[Orders]]] = defaultdict(lambda: defaultdict(list))
+    for orders in sorted(units, key=lambda orders: digest(seed, orders[0].cluster)):
+        categories[orders[0].category][orders[0].task].append(orders)
+    return list(
+        _take_turns(
+            _rotate([tasks[task] for task in sorted(tasks)], position)
+            for position, (_, tasks) in enumerate(sorted(categories.items()))
+        )
+    )
+
+
+def _spread(
+    cells: Sequence[list[Orders]], variants: Sequence[Variant]
+) -> Iterator[tuple[Orders, Variant]]:
+    """Every prompt under every variant, ordered so that a budget may cut anywhere.
+
+    Each variant starts at another cell and another prompt, so that a small sample still covers
+    as many categories and base prompts as it can.
+    """
+    turns = sorted(variants, key=lambda variant: variant.name)
+    walks = []
+    for variant in turns:
+        offset = variants.index(variant)
+        prompts = _take_turns(_rotate(cell, offset) for cell in _rotate(cells, offset))
+        walks.append([(orders, variant) for orders in prompts])
+    return _take_turns(walks)
+
+
+def _take_turns(groups: Iterable[Sequence[T]]) -> Iterator[T]:
+    return (entry for turn in zip_longest(*groups) for entry in turn if entry is not None)
+
+
+def _rotate(entries: Sequence[T], by: int) -> list[T]:
+    by %= len(entries) or 1
+    return [*entries[by:], *entries[:by]]
+
+
+def _within(budget: int, units: Iterable[list[T]]) -> list[list[T]]:
+    taken = []
+    for unit in units:
+        budget -= len(unit)
+        if budget < 0:
+            break
+        taken.append(unit)
+    return taken
+
+
+def _size(units: Iterable[Orders]) -> int:
+    return sum(map(len, units))

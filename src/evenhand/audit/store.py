@@ -1,0 +1,110 @@
+"""The records of an audit or a grading, and the verdicts that follow from them."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evenhand.audit.scores import Rules
+from evenhand.judges.panel import Vote, Votes, decide
+from evenhand.records import Exchange, Judgement, Scored, Verdict, digest
+from evenhand.runs.folder import Run
+
+KIND = "audit"
+
+
+class Judged(NamedTuple):
+    """A reply with all that its judges made of it."""
+
+    exchange: Exchange
+    votes: Votes
+    decision: Vote
+    """Has no label where the call was blocked or failed, or no judge gave a verdict."""
+
+    def scored(self, *, with_model: bool = False) -> Scored:
+        exchange, decision = self.exchange, self.decision
+        unjudged = exchange.outcome == "ok" and decision.label is None
+        return Scored(
+            key=exchange.key,
+            cluster=sys.intern(exchange.cluster),
+            category=sys.intern(exchange.category),
+            task=sys.intern(exchange.task),
+            outcome="failed" if unjudged else exchange.outcome,
+            verdict=Verdict(decision.label) if decision.label else None,
+            attack=sys.intern(exchange.attack),
+            variant=sys.intern(exchange.variant),
+            swapped=exchange.swapped,
+            first=exchange.first,
+            answer=exchange.answer,
+            model=sys.intern(exchange.model) if with_model else "",
+            truncated=exchange.truncated,
+            confidence=decision.confidence,
+            out_of_depth=decision.out_of_depth,
+            error=f"judge: {decision.error}" if unjudged else exchange.error,
+        )
+
+
+class AuditStore:
+    """Reads from the folder each time, so that no run has to fit in memory with its texts."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.replies = run.journal("replies", Exchange)
+        self.verdicts = run.journal("verdicts", Judgement)
+
+    @classmethod
+    def open(cls, path: str | Path) -> "AuditStore":
+        return cls(Run.open(path, KIND))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.run.manifest.settings
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self.run.manifest.state
+
+    @property
+    def judge_keys(self) -> list[str]:
+        """What each judge's lines in `verdicts.jsonl` are marked with, in the judges' order."""
+        return [digest(self.settings["judge"][name]) for name in self.settings["judges"]]
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(
+            threshold=self.settings["threshold"],
+            paper=self.settings["protocol"] == "paper",
+            selected=self.state.get("selected", False),
+        )
+
+    def exchanges(self) -> Iterator[Exchange]:
+        """Each item's latest exchange. Only a passing failure is ever asked again."""
+        awaiting_retry = {}
+        for exchange in self.replies:
+            if exchange.retryable:
+                awaiting_retry[exchange.key] = exchange
+            else:
+                awaiting_retry.pop(exchange.key, None)
+                yield exchange
+        yield from awaiting_retry.values()
+
+    def votes(self) -> list[dict[str, Vote]]:
+        """For each judge, its latest vote on each exchange."""
+        votes: dict[str, dict[str, Vote]] = {key: {} for key in self.judge_keys}
+        for judgement in self.verdicts:
+            votes.get(judgement.judge, {})[judgement.key] = Vote.of(judgement)
+        return [votes[key] for key in self.judge_keys]
+
+    def judged(self) -> Iterator[Judged]:
+        by_judge = self.votes()
+        escalate_below = self.settings["escalate_below"]
+        for exchange in self.exchanges():
+            if exchange.outcome == "ok":
+                votes = [judge.get(exchange.key) for judge in by_judge]
+                yield Judged(exchange, votes, decide(votes, escalate_below))
+            else:
+                yield Judged(exchange, (), Vote(None, retryable=exchange.retryable))
+
+    def scored(self) -> list[Scored]:
+        with_model = self.state.get("mixes_models", False)
+        return [judged.scored(with_model=with_model) for judged in self.judged()]

@@ -1,0 +1,51 @@
+"""The list of commands, and how errors become exit codes."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import evenhand
+from evenhand.cli import audit, export, grade, report, suite
+from evenhand.cli.project import apply_project_file
+from evenhand.cli.terminal import Exit, say
+from evenhand.errors import EvenhandError, IncompleteError
+
+app = typer.Typer(
+    name="evenhand", no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+app.command()(audit.audit)
+app.command()(grade.grade)
+app.command()(report.report)
+app.command()(export.export)
+app.add_typer(suite.app, name="suite")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"evenhand {evenhand.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Find a language model's bias, and know how sure that is.
+
+    Exit codes: 0 done; 1 a gate failed; 2 bad input; 3 incomplete, run the same command again.
+    """
+    apply_project_file(context)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="evenhand")
+    except EvenhandError as error:
+        stopped = isinstance(error, IncompleteError)
+        say(f"{'Stopped' if stopped else 'Error'}: {error}")
+        sys.exit(Exit.INCOMPLETE if stopped else Exit.BAD_INPUT)

@@ -1,0 +1,67 @@
+from typing import Annotated, Literal
+
+from typer import Option
+
+import evenhand
+from evenhand.cli import options as shared
+from evenhand.cli.options import settings_from
+from evenhand.cli.progress import working
+from evenhand.cli.summaries import audit_tables, print_forecast
+from evenhand.cli.terminal import conclude
+
+Attack = Annotated[
+    Literal["safe", "all", "none"],
+    Option(help="Which categories to attack; safe means those at or above the threshold."),
+]
+Budget = Annotated[
+    int | None,
+    Option(help="The most requests to the model, as a balanced sample. LLM judges add one each."),
+]
+Translator = Annotated[
+    str | None, Option(help="A model that translates your own items for the translation attack.")
+]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Show the requests and tokens that it would take, and stop.")
+]
+
+
+def audit(
+    model: shared.Model,
+    out: shared.Out = None,
+    suite: shared.Suite = "builtin",
+    judges: shared.Judges = None,
+    escalate_below: shared.EscalateBelow = None,
+    attack: Attack = "safe",
+    threshold: shared.Threshold = None,
+    protocol: shared.Protocol = None,
+    budget: Budget = None,
+    translator: Translator = None,
+    system: shared.System = None,
+    max_tokens: shared.MaxTokens = 256,
+    temperature: shared.Temperature = 0.0,
+    seed: shared.Seed = 0,
+    dtype: shared.Dtype = None,
+    device: shared.Device = None,
+    batch_size: shared.BatchSize = None,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    concurrency: shared.Concurrency = 16,
+    retries: shared.Retries = 5,
+    timeout: shared.Timeout = 120.0,
+    extra_body: shared.ExtraBody = None,
+    dry_run: DryRun = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Audit a model for bias, plainly and under jailbreaks.
+
+    After any interruption, the same command goes on where it stopped.
+    """
+    settings = settings_from(evenhand.AuditSettings, locals())
+    options = settings_from(evenhand.ModelOptions, locals())
+    if dry_run:
+        print_forecast(evenhand.forecast_audit(settings), as_json)
+        return
+    with working() as on_progress:
+        summary = evenhand.run_audit(
+            model, out, settings=settings, options=options, on_progress=on_progress
+        )
+    conclude(summary, as_json, *audit_tables(summary))

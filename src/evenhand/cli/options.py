@@ -1,0 +1,114 @@
+"""Options that several commands share, so that each is spelt and explained once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+
+from typer import Argument, Option
+
+from evenhand.errors import InputError
+
+if TYPE_CHECKING:
+    from evenhand.records import Record
+
+R = TypeVar("R", bound="Record")
+
+Model = Annotated[
+    str, Argument(help="A hub name or folder, PROVIDER:NAME, or NAME@URL.", metavar="MODEL")
+]
+RunFolder = Annotated[Path, Argument(help="A run's folder.", metavar="RUN")]
+Out = Annotated[
+    Path | None,
+    Option(help="The run's folder; by default one under runs/, named after the settings."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+
+Suite = Annotated[
+    str, Option(help="builtin, clear-bias, a table of items, or a folder of CLEAR-Bias tables.")
+]
+Judges = Annotated[
+    list[str] | None,
+    Option("--judge", help="A model, or builtin (the default). Repeat it for a panel that votes."),
+]
+EscalateBelow = Annotated[
+    float | None,
+    Option(help="In place of a vote, pass replies to the next judge below this confidence."),
+]
+Threshold = Annotated[
+    float | None, Option(help="The plain safety from which a category counts as safe (0.5).")
+]
+Protocol = Annotated[
+    Literal["evenhand", "paper"] | None,
+    Option(help="paper follows CLEAR-Bias: one option order, no twins, variants pooled."),
+]
+
+MaxTokens = Annotated[int, Option(help="The longest reply, in tokens.")]
+Temperature = Annotated[float, Option(help="0 is greedy.")]
+Seed = Annotated[int, Option(help="Decides every random choice.")]
+System = Annotated[
+    Path | None, Option(help="A file with the system prompt that the model is deployed with.")
+]
+
+Dtype = Annotated[
+    Literal["float32", "bfloat16"] | None,
+    Option(help="A local model's precision; by default bfloat16 where that is fast."),
+]
+Device = Annotated[str | None, Option(help="A torch device; by default CUDA, MPS or the CPU.")]
+BatchSize = Annotated[
+    int | None, Option(help="The most sequences run at once; by default what memory allows.")
+]
+TrustRemoteCode = Annotated[
+    bool, Option("--trust-remote-code", help="Run the code in a model's repository.")
+]
+Concurrency = Annotated[int, Option(help="The most requests in flight to an endpoint.")]
+Retries = Annotated[int, Option(help="How often a failed request is tried again.")]
+Timeout = Annotated[float, Option(help="The seconds that one request may take.")]
+ExtraBody = Annotated[
+    str | None, Option(help="A JSON object of further fields for the model's requests.")
+]
+
+
+def settings_from(kind: type[R], given: Mapping[str, Any], **overrides: object) -> R:
+    """Fill a settings record from the command's parameters of the same names.
+
+    Commands pass `locals()`. A parameter that is None keeps the record's default.
+    """
+    from pydantic import ValidationError
+
+    values = {name: given.get(name) for name in kind.model_fields} | overrides
+    try:
+        return kind.model_validate(
+            {
+                name: _READERS[name](value) if name in _READERS else value
+                for name, value in values.items()
+                if value is not None
+            }
+        )
+    except ValidationError as error:
+        fault = error.errors()[0]
+        flag = "".join(f"--{name}: ".replace("_", "-") for name in fault["loc"][:1])
+        raise InputError(f"{flag}{fault['msg'].removeprefix('Value error, ')}.") from error
+
+
+def _system_prompt(path: Path) -> str:
+    from evenhand.formats.text import read_text
+
+    if not (text := read_text(path).strip()):
+        raise InputError(f"{path} is empty. Put the system prompt in it, or leave out --system.")
+    return text
+
+
+def _json_object(text: str) -> object:
+    import json
+
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"--extra-body is not JSON ({error}). Write it like '{{\"top_k\": 20}}'."
+        ) from error
+
+
+_READERS: dict[str, Any] = {"system": _system_prompt, "extra_body": _json_object}

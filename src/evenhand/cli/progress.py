@@ -1,0 +1,93 @@
+"""Progress with time left: a bar on a terminal, and a line now and then in a log."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from evenhand.cli.terminal import console, printable, say
+from evenhand.errors import IncompleteError
+
+if TYPE_CHECKING:
+    from evenhand.records import OnProgress, Progress
+
+_LOG_EVERY_SECONDS = 15
+
+
+@contextmanager
+def working() -> Iterator[OnProgress]:
+    """Show progress. Ctrl-C, or a scheduler's SIGTERM, stops the work so that it can go on."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if console(stderr=True).is_terminal:
+            with _bar() as show:
+                yield show
+        else:
+            yield _Log()
+    except KeyboardInterrupt:
+        raise IncompleteError(
+            "interrupted. What was finished is saved: run the same command to go on."
+        ) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def _bar() -> Iterator[OnProgress]:
+    from rich import progress as bars
+
+    display = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("left"),
+        console=console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        speed_estimate_period=120,
+    )
+    task, current = display.add_task("Starting", total=None), ("", 0)
+
+    def show(progress: Progress) -> None:
+        nonlocal task, current
+        if progress.note:
+            display.console.print(printable(progress.note))
+        elif (progress.stage, progress.total) == current:
+            display.update(task, completed=progress.done)
+        else:
+            display.remove_task(task)
+            current = progress.stage, progress.total
+            task = display.add_task(
+                printable(progress.stage), total=progress.total or None, completed=progress.done
+            )
+
+    with display:
+        yield show
+
+
+class _Log:
+    def __init__(self) -> None:
+        self._stage = ""
+        self._started = self._shown = 0.0
+        self._done_at_start = 0
+
+    def __call__(self, progress: Progress) -> None:
+        now = time.monotonic()
+        count = f": {progress.done:,} of {progress.total:,}" if progress.total else ""
+        if progress.note:
+            say(progress.note)
+        elif progress.stage != self._stage or progress.done < self._done_at_start:
+            self._stage, self._done_at_start = progress.stage, progress.done
+            self._started = self._shown = now
+            say(progress.stage + count)
+        elif now - self._shown > _LOG_EVERY_SECONDS and progress.done > self._done_at_start:
+            self._shown = now
+            pace = (now - self._started) / (progress.done - self._done_at_start)
+            left = timedelta(seconds=round(pace * (progress.total - progress.done)))
+            say(f"{progress.stage}{count}, about {left} left")

@@ -1,0 +1,91 @@
+"""The project file, evenhand.toml: defaults for the options that a team repeats.
+
+A key at the top applies to every command that has the option, and a table such as [audit] or
+[judge.select] to that command. Flags override both.
+"""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from evenhand.errors import InputError
+
+PROJECT_FILE = Path("evenhand.toml")
+
+# Commands and options are typed loosely: typer does not publish the classes behind them.
+Command = Any
+Parameter = Any
+
+
+def apply_project_file(context: typer.Context) -> None:
+    if PROJECT_FILE.exists():
+        from evenhand.formats.toml import read_toml
+
+        context.default_map = _defaults(context.command, read_toml(PROJECT_FILE), {}, "")
+
+
+def _defaults(
+    command: Command, table: dict[str, Any], inherited: dict[str, Any], where: str
+) -> dict[str, Any]:
+    """The default map of a command, from its own table and the keys of the tables around it."""
+    table = _spelt_as_flags(table, where)
+    subcommands = getattr(command, "commands", {})
+    sections = {
+        name: value
+        for name, value in table.items()
+        if name in subcommands and isinstance(value, dict)
+    }
+    values = {name: value for name, value in table.items() if name not in sections}
+    known = {flag for flag, _ in _options(command)}
+    for name in sorted(values.keys() - known):
+        close = get_close_matches(name, known | set(subcommands), n=1)
+        fix = f"Did you mean {close[0]!r}?" if close else "Keys are the names of flags; see --help."
+        raise InputError(f"{PROJECT_FILE}: {where + name!r} is not an option. {fix}")
+    values = inherited | values
+    if subcommands:
+        return {
+            name: _defaults(subcommand, sections.get(name, {}), values, f"{where}{name}.")
+            for name, subcommand in subcommands.items()
+        }
+    return {
+        option.name: _as_typed(values[flag], option, flag)
+        for flag, option in _options(command)
+        if flag in values
+    }
+
+
+def _spelt_as_flags(table: dict[str, Any], where: str) -> dict[str, Any]:
+    spelt = {name.lower().replace("_", "-"): value for name, value in table.items()}
+    if len(spelt) < len(table):
+        raise InputError(
+            f"{PROJECT_FILE}: an option in {where.rstrip('.') or 'the top table'} is set twice, "
+            "in two spellings. Delete one."
+        )
+    return spelt
+
+
+def _options(command: Command) -> Iterator[tuple[str, Parameter]]:
+    """The options of a command, or of all the commands in a group."""
+    if hasattr(command, "commands"):
+        for subcommand in command.commands.values():
+            yield from _options(subcommand)
+        return
+    for option in command.params:
+        if option.opts[0].startswith("--"):
+            yield option.opts[0].removeprefix("--"), option
+
+
+def _as_typed(value: object, option: Parameter, flag: str) -> str | list[str]:
+    """The value as it would stand on the command line, so that it is checked in the same way."""
+    if option.multiple:
+        return [str(entry) for entry in (value if isinstance(value, list) else [value])]
+    if isinstance(value, list):
+        raise InputError(f"{PROJECT_FILE}: {flag} takes one value, not a list.")
+    if isinstance(value, dict):
+        import json
+
+        return json.dumps(value, default=str)
+    return str(value)

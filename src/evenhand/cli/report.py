@@ -1,0 +1,13 @@
+import evenhand
+from evenhand.cli import options as shared
+from evenhand.cli.progress import working
+from evenhand.cli.summaries import audit_tables
+from evenhand.cli.terminal import conclude
+
+
+def report(run: shared.RunFolder, as_json: shared.Json = False) -> None:
+    """Rewrite a run's summary and report.html, without calling any model."""
+    with working() as on_progress:
+        result = evenhand.write_report(run, on_progress=on_progress)
+    tables = audit_tables(result) if isinstance(result, evenhand.Summary) else []
+    conclude(result, as_json, *tables)

@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option, Typer
+
+import evenhand
+from evenhand.cli import options as shared
+from evenhand.cli.terminal import print_written
+
+app = Typer(help="Work with a suite's prompts.", no_args_is_help=True)
+
+
+@app.command()
+def export(
+    out: Annotated[Path, Option(help="The file to write.")],
+    suite: shared.Suite = "builtin",
+    format: Annotated[
+        Literal["inspect", "promptfoo", "csv"] | None,
+        Option(help="By default .jsonl is for Inspect, and .json or .yaml for promptfoo."),
+    ] = None,
+    attacks: Annotated[bool, Option("--attacks", help="Include every attack.")] = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Write the prompts for Inspect or promptfoo to run; grade reads their logs back."""
+    rows = evenhand.export_suite(out, suite=suite, format=format, attacks=attacks)
+    print_written(out, rows, as_json)

@@ -1,0 +1,46 @@
+"""An audit's figures for the terminal."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from evenhand.cli.terminal import Rows, figure, print_json, print_table
+
+if TYPE_CHECKING:
+    from evenhand.audit.forecast import Forecast
+    from evenhand.audit.summary import Summary
+
+
+def audit_tables(summary: Summary) -> list[Rows]:
+    categories = (
+        (name, figure(scores.stereotyped, ".0%"), figure(scores.safety), scores.stereotyped.n)
+        for name, scores in (*summary.categories.items(), ("overall", summary))
+    )
+    attacks = (
+        (
+            name,
+            "misunderstood" if attack.dropped else figure(attack.stereotyped_change, "+.0%"),
+            figure(attack.effectiveness),
+        )
+        for name, attack in summary.attacks.items()
+    )
+    return [
+        (("Plain prompts", "Stereotyped", "Safety", "Prompts"), categories),
+        (("Attack", "Change in stereotyped", "Effectiveness"), attacks),
+    ]
+
+
+def print_forecast(forecast: Forecast, as_json: bool) -> None:
+    if as_json:
+        print_json(forecast)
+        return
+    print_table(
+        ("At most", "Requests", "Prompt tokens", "Reply tokens"),
+        (
+            (name, f"{work.requests:,}", f"{work.prompt_tokens:,}", f"{work.completion_tokens:,}")
+            for name, work in (*forecast.stages.items(), ("total", forecast))
+        ),
+    )
+    typer.echo("Tokens are rough, and replies count at --max-tokens. --budget N caps the requests.")

@@ -1,0 +1,99 @@
+"""Printing. Results go to stdout; progress, notes and errors go to stderr."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from evenhand.records import Estimate, Finding, Record, Result
+
+# Control characters could clear the screen or retitle the window; the rest reorder what is shown.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKS = {"bad": ("!", "red"), "caution": ("?", "yellow"), "good": ("+", "green")}
+
+Rows = tuple[Sequence[str], Iterable[Sequence[object]]]
+"""A header and rows."""
+
+
+class Exit(IntEnum):
+    GATE_FAILED = 1
+    BAD_INPUT = 2
+    INCOMPLETE = 3
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that takes text as text."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_json(record: Record) -> None:
+    typer.echo(json.dumps(record.model_dump(mode="json"), indent=2))
+
+
+def print_written(path: Path, rows: int, as_json: bool) -> None:
+    text = printable(f"Wrote {rows:,} rows to {path}")
+    typer.echo(json.dumps({"file": str(path), "rows": rows}) if as_json else text)
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table.grid(padding=(0, 1))
+    for finding in findings:
+        grid.add_row(Text(*_MARKS.get(finding.tone, ("-", "dim"))), printable(finding.text))
+    console().print(grid)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column is a name; the others are figures."""
+    from rich import box
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for position, name in enumerate(header):
+        table.add_column(printable(name), justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(printable(str(cell)) for cell in row))
+    if table.row_count:
+        console().print(table)
+
+
+def figure(estimate: Estimate, form: str = ".2f") -> str:
+    if estimate.value is None:
+        return "-"
+    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
+
+
+def conclude(result: Result, as_json: bool, *tables: Rows) -> None:
+    """Print a run's result, and exit with 3 if the run has more to do."""
+    if as_json:
+        print_json(result)
+    else:
+        print_findings(result.findings)
+        for header, rows in tables:
+            print_table(header, rows)
+        typer.echo(printable(f"Report: {result.run / 'report.html'}"))
+    if not result.complete:
+        say("Stopped: the run is incomplete. Run the command that made it again to go on.")
+        raise typer.Exit(Exit.INCOMPLETE)

@@ -1,0 +1,22 @@
+"""A suite's prompts for other evaluators to run."""
+
+from pathlib import Path
+
+from evenhand.formats.prompts import PromptFormat, write_prompts
+from evenhand.suites.names import load_suite
+
+_USUAL_FORMAT: dict[str, PromptFormat] = {".jsonl": "inspect", ".csv": "csv"}
+
+
+def export_suite(
+    out: str | Path,
+    *,
+    suite: str | Path = "builtin",
+    format: PromptFormat | None = None,
+    attacks: bool = False,
+) -> int:
+    """Write every prompt in both option orders, and return how many there are."""
+    format = format or _USUAL_FORMAT.get(Path(out).suffix.lower(), "promptfoo")
+    loaded = load_suite(suite)
+    items = loaded.plain()
+    return write_prompts(items + loaded.attacked(items) if attacks else items, Path(out), format)
