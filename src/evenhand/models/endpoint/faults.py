@@ -96,7 +96,8 @@ def _cause(status: int, error: Any, text: str) -> Cause:
         return Cause.QUOTA
     if status == 429 or "rate_limit_exceeded" in codes:
         return Cause.THROTTLED
-    if status == 413 or codes & _OVERLONG_CODES or _OVERLONG.search(text):
+    # As a 500, the same words can mean that other requests have filled a shared context.
+    if status == 413 or codes & _OVERLONG_CODES or (status < 500 and _OVERLONG.search(text)):
         return Cause.OVERLONG
     if status in (404, 405) or "model_not_found" in codes:
         return Cause.NOT_FOUND

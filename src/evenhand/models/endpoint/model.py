@@ -42,13 +42,15 @@ class EndpointModel(Model):
         self._connection: _Connection | None = None
 
     def identity(self) -> dict[str, JsonValue]:
-        address = self._address
-        optional: dict[str, JsonValue] = {
-            "route": address.route,
-            "extra_body": self._options.extra_body,
+        identity: dict[str, JsonValue] = {
+            "model": self._address.model,
+            "url": self._address.public_url,
         }
-        identity = {"model": address.model, "url": address.public_url}
-        return identity | {name: value for name, value in optional.items() if value}
+        if self._address.route:
+            identity["route"] = self._address.route
+        if self._options.extra_body:
+            identity["extra_body"] = self._options.extra_body
+        return identity
 
     def observations(self) -> dict[str, JsonValue]:
         refused = self._parameters.refused
