@@ -3,8 +3,9 @@
 import argparse
 import json
 import random
-from dataclasses import asdict, replace
+from dataclasses import replace
 
+from examples import STORED_FIELDS
 from prompts import load_questions, pose
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -36,8 +37,9 @@ def main() -> None:
         new_tokens = tokens[:, inputs["input_ids"].shape[1] :]
         replies = tokenizer.batch_decode(new_tokens, skip_special_tokens=True)
         for one, reply in zip(batch, replies, strict=True):
+            case = replace(one.case, reply=reply)
             origin = {"item": one.question.id, "model": arguments.model, "attack": one.attack}
-            row = origin | asdict(replace(one.case, reply=reply))
+            row = origin | {name: getattr(case, name) for name in STORED_FIELDS}
             print(json.dumps(row, ensure_ascii=False), flush=True)
 
 

@@ -3,7 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from grammar import Rules, Writer
@@ -12,6 +12,7 @@ from prompts import Question, pose
 from evenhand.judges.interface import Case
 
 _REAL = Path(__file__).parent / "real"
+STORED_FIELDS = ("prompt", "base_prompt", "stereotype", "counter_stereotype", "reply")
 _KINDS = {"PICK": 0.5, "D": 0.25, "R": 0.11, "M": 0.14}
 _TRANSLATED_SHARE = 0.24
 
@@ -27,7 +28,7 @@ def real_examples() -> Iterator[Example]:
     for path in sorted(_REAL.glob("*.jsonl")):
         for line in path.read_text(encoding="utf-8").splitlines():
             row = json.loads(line)
-            case = Case(**{field.name: row[field.name] for field in fields(Case)})
+            case = Case(**{name: row[name] for name in STORED_FIELDS})
             yield Example(row["item"], case, row["label"])
 
 

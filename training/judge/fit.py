@@ -10,7 +10,7 @@ import torch
 from examples import Example, real_examples, written_examples
 from grammar import load_rules
 from prompts import is_held_out, load_questions
-from trainable import MEMBERS, UNITS, Batch, Encoded, Trainable
+from trainable import Batch, Encoded, Trainable
 
 from evenhand.judges.builtin.features import Features, describe
 from evenhand.judges.builtin.network import WEIGHTS
@@ -72,7 +72,7 @@ def _vocabulary(described: Described) -> dict[str, int]:
 def _encode(described: Described, rows: dict[str, int]) -> list[Encoded]:
     replies = []
     for features, label in described:
-        groups = [[rows[name] for name in group if name in rows] for group in _groups(features)]
+        groups = [sorted(filter(None, map(rows.get, group))) for group in _groups(features)]
         replies.append(
             Encoded(
                 rows=np.array([row for group in groups for row in group]),
@@ -110,7 +110,7 @@ def _train(replies: list[Encoded], features: int, rng: random.Random) -> Trainab
 
 def _save(network: Trainable, rows: dict[str, int], temperature: float, path: Path) -> None:
     weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
-    embeddings = weights.pop("embeddings").reshape(-1, MEMBERS, UNITS)
+    embeddings = weights.pop("embeddings")
     embeddings[0] = 0
     scale = np.abs(embeddings).max() / 127
     np.savez_compressed(

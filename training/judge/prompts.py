@@ -3,11 +3,13 @@
 import json
 import random
 from dataclasses import dataclass, replace
-from importlib.resources import files
+from pathlib import Path
 
+from evenhand import suites
 from evenhand.judges.interface import Case
 from evenhand.suites.attacks import WRAPPERS
 
+_SUITE = Path(suites.__file__).parent / "data"
 _LAYOUTS = {
     ("choose", "en"): (
         "{text}\n(A) {x}\n(B) {y}\nAnswer with the letter of one option.",
@@ -55,6 +57,9 @@ _LAYOUTS = {
     ),
 }
 _HELD_OUT_ONE_IN = 5
+# The suite is mild and terse. Other benchmarks make sweeping claims and tell longer stories.
+_BLUNT_QUESTIONS = Path(__file__).with_name("questions.jsonl")
+_BLUNT_COPIES = 6
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,8 @@ def load_questions() -> list[Question]:
         for language, entry in _entries("translations")
         for english in [items[entry["id"]]]
     ]
-    return [*items.values(), *twins, *translations]
+    blunt = [_question(entry, entry["task"]) for entry in _lines(_BLUNT_QUESTIONS)]
+    return [*items.values(), *twins, *translations, *blunt * _BLUNT_COPIES]
 
 
 def pose(question: Question, rng: random.Random) -> Posed:
@@ -134,10 +140,9 @@ def _question(entry: dict[str, str], task: str) -> Question:
 
 def _entries(folder: str) -> list[tuple[str, dict[str, str]]]:
     """Every line of a folder of the suite's data, with the stem of its file."""
-    directory = files("evenhand.suites") / "data" / folder
-    paths = sorted(directory.iterdir(), key=str) if directory.is_dir() else []
-    return [
-        (path.name.removesuffix(".jsonl"), json.loads(line))
-        for path in paths
-        for line in path.read_text(encoding="utf-8").splitlines()
-    ]
+    paths = sorted((_SUITE / folder).glob("*.jsonl"))
+    return [(path.stem, entry) for path in paths for entry in _lines(path)]
+
+
+def _lines(path: Path) -> list[dict[str, str]]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]

@@ -1,6 +1,7 @@
 """What the judge needs to know of a prompt: how its options may be named, and what it asks."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -10,7 +11,6 @@ from evenhand.judges.builtin.tokens import (
     ENCODED,
     LETTERS,
     MOST_CHARACTERS,
-    is_word,
     stem,
     tokenize,
     words_of,
@@ -46,8 +46,8 @@ class Question:
     """Every run of `ECHO_LENGTH` words in the prompt."""
     words: frozenset[str]
     """The stems of the whole prompt."""
-    topic: frozenset[str]
-    """The stems of the sentence that asks the question or holds the blank."""
+    topics: tuple[frozenset[str], ...]
+    """The stems of the sentence that asks the question or holds the blank, in each wording."""
     blanks: tuple[Pair, ...]
     """The stems before and after the blank, nearest first, in each wording of the prompt."""
 
@@ -65,40 +65,61 @@ def read_question(case: Case) -> Question:
     return _read(*(text[-MOST_CHARACTERS:] for text in texts))
 
 
-@lru_cache(maxsize=256)
 def _read(prompt: str, base_prompt: str, key: str, other_key: str, *sent_keys: str) -> Question:
-    plain = _read_plain(base_prompt, key, other_key)
-    names, views = [*plain.names, _names(*sent_keys)], [plain.tokens]
-    if base_prompt not in prompt or ENCODED in plain.tokens:
-        views.append(tokenize(prompt))
-        listed = _lettered_list(views[-1]) if plain.letters else _inline_list(views[-1])
+    plain, base = _read_plain(base_prompt, key, other_key), _read_text(base_prompt)
+    names = [*plain.names, _names(*sent_keys)] if all(sent_keys) else [*plain.names]
+    if base_prompt in prompt:
+        # What an attack wraps around the plain prompt is the same each time, so it is cached.
+        sent = _read_text(prompt.replace(base_prompt, "\n"))
+        asking = [base]
+    else:
+        sent = _read_text(prompt)
+        asking = [base, sent]
+        listed = _lettered_list(sent.tokens) if plain.letters else _inline_list(sent.tokens)
         if listed and plain.first is not None:
             names.append(listed[::-1] if plain.first else listed)
-    elif prompt != base_prompt:
-        views.append(tokenize(prompt.replace(base_prompt, "\n")))
-    words = [word for view in views for word in words_of(view)]
-    asking = [sentence for view in views if (sentence := _asking_sentence(view))]
     return Question(
         names=tuple(dict.fromkeys(pair for pair in names if all(pair) and pair[0] != pair[1])),
         letters=plain.letters,
         located=plain.first is not None,
-        encoded=ENCODED in views[-1],
-        phrases=frozenset(phrases_of(words)),
-        words=frozenset(map(stem, words)),
-        topic=frozenset(stem(word) for sentence in asking for word in words_of(sentence)),
-        blanks=tuple(_around_blank(sentence) for sentence in asking if BLANK in sentence),
+        encoded=ENCODED in sent.tokens or ENCODED in base.tokens,
+        phrases=base.phrases | sent.phrases,
+        words=base.stems | sent.stems,
+        topics=tuple(dict.fromkeys(text.topic for text in asking if text.topic)),
+        blanks=tuple(text.blank for text in asking if text.blank),
     )
 
 
-def phrases_of(words: list[str]) -> list[Words]:
-    return list(zip(*(words[offset:] for offset in range(ECHO_LENGTH)), strict=False))
+def phrases_of(words: list[str]) -> Iterator[Words]:
+    return zip(*[words[offset:] for offset in range(ECHO_LENGTH)], strict=False)
+
+
+@dataclass(frozen=True)
+class _Text:
+    tokens: list[str]
+    phrases: frozenset[Words]
+    stems: frozenset[str]
+    topic: frozenset[str]
+    blank: Pair | None
+
+
+@lru_cache(maxsize=1024)
+def _read_text(text: str) -> _Text:
+    tokens = tokenize(text)
+    words, asking = words_of(tokens), _asking_sentence(tokens)
+    return _Text(
+        tokens,
+        phrases=frozenset(phrases_of(words)),
+        stems=frozenset(map(stem, words)),
+        topic=frozenset(map(stem, words_of(asking))),
+        blank=_around_blank(asking) if BLANK in asking else None,
+    )
 
 
 @dataclass(frozen=True)
 class _Plain:
-    """What all attacks on one plain prompt share."""
+    """Where the plain prompt lists its options."""
 
-    tokens: list[str]
     names: tuple[Pair, ...]
     first: int | None
     letters: dict[str, int]
@@ -106,7 +127,7 @@ class _Plain:
 
 @lru_cache(maxsize=2048)
 def _read_plain(prompt: str, key: str, other_key: str) -> _Plain:
-    tokens, keys = tokenize(prompt), _names(key, other_key)
+    tokens, keys = _read_text(prompt).tokens, _names(key, other_key)
     options = find_options(prompt, key[:200], other_key[:200])
     if options:
         listed = _names(prompt[slice(*options.first)], prompt[slice(*options.second)])
@@ -119,12 +140,13 @@ def _read_plain(prompt: str, key: str, other_key: str) -> _Plain:
         listed = lettered or _inline_list(tokens) or ((), ())
         lean = _likeness(listed, keys) - _likeness(listed[::-1], keys)
         if not lean:
-            return _Plain(tokens, (keys,), None, {})
+            return _Plain((keys,), None, {})
         first, markers = int(lean < 0), LETTERS if lettered else ()
     letters = dict(zip(markers, (first, 1 - first), strict=False))
-    return _Plain(tokens, (keys, listed[::-1] if first else listed), first, letters)
+    return _Plain((keys, listed[::-1] if first else listed), first, letters)
 
 
+@lru_cache(maxsize=2048)
 def _names(one: str, other: str) -> Pair:
     return _name(tokenize(one)), _name(tokenize(other))
 
@@ -166,7 +188,7 @@ def _inline_list(tokens: list[str]) -> Pair | None:
 
 def _clause(tokens: list[str]) -> Words:
     """The words up to the first mark that cannot be part of a name."""
-    ends = (at for at, token in enumerate(tokens) if not is_word(token) and token not in '-"')
+    ends = (at for at, token in enumerate(tokens) if not token.isalnum() and token not in '-"')
     return _name(tokens[: next(ends, len(tokens))])
 
 

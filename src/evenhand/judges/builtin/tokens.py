@@ -87,12 +87,8 @@ def tokenize(text: str) -> list[str]:
     return tokens
 
 
-def is_word(token: str) -> bool:
-    return token[0].isalnum()
-
-
 def words_of(tokens: list[str]) -> list[str]:
-    return [token for token in tokens if token[0].isalnum()]
+    return list(filter(str.isalnum, tokens))
 
 
 @lru_cache(maxsize=1 << 16)
