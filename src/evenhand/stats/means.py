@@ -127,7 +127,7 @@ def paired_difference(
 
 def interval(value: float, low: float, high: float, n: int) -> Estimate:
     """An estimate whose limits enclose its value, free of floating-point dust and of -0.0."""
-    value, low, high = (round(float(number), 12) + 0.0 for number in (value, low, high))
+    value, low, high = (round(number * 1e12) / 1e12 for number in (value, low, high))
     return Estimate(value=value, low=min(low, value), high=max(high, value), n=n)
 
 
@@ -146,8 +146,8 @@ def group_totals(groups: Codes, values: Floats) -> Floats:
 
 def _ranks(column: NDArray[Any]) -> Codes:
     # Counting is several times quicker than sorting, and an audit does this thousands of times.
-    small = len(column) and column.dtype.kind == "i" and column.min() >= 0
-    if small and column.max() < 4 * len(column) + 1000:
+    # Read as unsigned, a negative number is huge, so one maximum checks both ends.
+    if column.dtype == np.intp and column.view(np.uintp).max(initial=0) < 4 * len(column) + 1000:
         ranks: Codes = (np.bincount(column) > 0).cumsum()[column] - 1
         return ranks
     return np.unique(column, return_inverse=True)[1]

@@ -155,7 +155,8 @@ def _soft_sides(picks: Picks, cell: Codes) -> tuple[Floats, Floats]:
     def mean_elsewhere(values: Floats) -> Floats:
         others = portion.sum() - group_totals(picks.cluster, portion)
         weighted = portion * values
-        return (weighted.sum() - group_totals(picks.cluster, weighted)) / np.maximum(others, 1)
+        elsewhere = weighted.sum() - group_totals(picks.cluster, weighted)
+        return np.asarray(elsewhere / np.maximum(others, 1), dtype=float)
 
     borrowed, noise = BORROWED_PROMPTS * mean_elsewhere(own), mean_elsewhere(own**2)
 

@@ -105,4 +105,5 @@ def fold_of(cluster: Codes, category: Codes, folds: int) -> Codes:
 def _density(distance: Floats, variance: Floats, height: float, reach: float) -> Floats:
     """A one-sided quadratic kernel."""
     error = np.sqrt(np.where(variance > 0, variance, np.inf))
-    return height / error * np.maximum(1 - distance / error / reach, 0) ** 2
+    density: Floats = height / error * np.maximum(1 - distance / error / reach, 0) ** 2
+    return density
