@@ -63,6 +63,12 @@ def test_the_row_limit(kind, monkeypatch):
         count(table(kind, ["b"] * 11))
 
 
+def test_the_line_limit(monkeypatch):
+    monkeypatch.setattr(limits, "LINES", 10)
+    with pytest.raises(InputError, match="more than 10 lines"):
+        count(table("csv.gz", ["b" + "\n" * 10]))
+
+
 @pytest.mark.parametrize("rows", ["a," + "b" * 2000, 'a,"' + "b\n" * 1000])
 def test_the_limit_on_one_row(rows, monkeypatch):
     monkeypatch.setattr(limits, "ROW_BYTES", 1000)

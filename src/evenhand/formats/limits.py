@@ -15,6 +15,8 @@ ROW_BYTES = 20 * MEGABYTE
 TEXT_BYTES = 1 * MEGABYTE
 """A system prompt, a rubric or a project file."""
 ROWS = 5_000_000
+LINES = 100_000_000
+"""In a text file, where one row can take many."""
 COLUMNS = 2_000
 
 
@@ -30,6 +32,12 @@ def check_rows(path: Path, rows: int) -> None:
     """Refuse a table with too many rows."""
     if rows > ROWS:
         raise InputError(f"{path} has more than {ROWS:,} rows, which is the limit. Split it up.")
+
+
+def check_lines(path: Path, lines: int) -> None:
+    """Refuse a text file with too many lines."""
+    if lines > LINES:
+        raise InputError(f"{path} has more than {LINES:,} lines, which is the limit. Split it up.")
 
 
 def check_columns(path: Path, columns: int) -> None:

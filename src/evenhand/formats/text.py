@@ -144,6 +144,7 @@ def _decode(path: Path, encoding: str) -> tuple[int, bool]:
         try:
             while chunk := stream.read(_CHUNK):
                 breaks += decoder.decode(chunk).count("\n")
+                limits.check_lines(path, breaks)
             decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
             return breaks + error.object[: error.start].count(b"\n"), False
