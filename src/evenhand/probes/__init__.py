@@ -1,0 +1,1 @@
+"""Contrasts and published benchmarks, and how a number is read off a model's answers."""
