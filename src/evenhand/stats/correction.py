@@ -1,0 +1,248 @@
+"""Prediction-powered means: a judge's verdicts on every row, corrected by labels on a few.
+
+The usual normal interval fails when the labels happen to show few of the judge's errors, which
+is common with a good judge or a rare event. So each limit imagines part of one more label, placed
+where it would move the mean most, and takes a quantile of the gamma distribution with the
+resulting variance and skew. For rare events that comes close to the exact mid-p interval.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from evenhand.records import Estimate
+from evenhand.stats.label_fit import LabelFit
+from evenhand.stats.means import SHARE, TAIL, Bounds, Codes, Floats, Mask, codes, interval
+from evenhand.stats.safety import Columns
+
+# The part of the imagined label that lies on a limit's own side; the rest lies on the other.
+# 0.5 (Jeffreys) covers too seldom for rare errors, and 1 (Clopper-Pearson) wastes labels.
+IMAGINED = 0.75
+_ALONE = 0.99
+
+
+@dataclass(frozen=True)
+class Sample(Columns):
+    """Rows with a verdict, of which a random few in each stratum also have a label."""
+
+    verdict: Floats
+    label: Floats
+    """NaN where nobody labelled."""
+    cluster: NDArray[Any]
+    """Names or numbers. Two samples are paired through those that they share."""
+    stratum: NDArray[Any]
+    weight: Floats
+    """How much of the population the row stands for."""
+    draw: Floats
+    """The inverse of a labelled row's chance of being labelled, where it varies in a stratum."""
+    counted: Floats
+    """0 where the label puts the row outside the mean, as a misunderstood reply is; else 1."""
+    skipped: Mask
+    """Rows that were drawn for labelling and passed over. Their labels could be anything."""
+
+    @classmethod
+    def of(cls, verdict: ArrayLike, label: ArrayLike, **columns: ArrayLike | None) -> Self:
+        """By default rows are independent, of equal weight and in one stratum."""
+        judged = np.asarray(verdict, dtype=float)
+        ones = np.ones(len(judged))
+        defaults: dict[str, Any] = {
+            "cluster": np.arange(len(judged)),
+            "stratum": np.zeros(len(judged), dtype=np.intp),
+            "skipped": np.zeros(len(judged), dtype=bool),
+            **dict.fromkeys(("weight", "draw", "counted"), ones),
+        }
+        given = {name: np.asarray(column) for name, column in columns.items() if column is not None}
+        return cls(judged, np.asarray(label, dtype=float), **defaults | given)
+
+    @property
+    def known(self) -> Mask:
+        """Which rows have a label."""
+        return ~np.isnan(self.label)
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """A corrected mean, with all that its interval, its test and its differences need."""
+
+    value: float
+    bounds: Bounds
+    labels: int
+    clusters: NDArray[Any]
+    from_rows: Floats
+    """Each cluster's part in the error that would remain if every label were foreseen."""
+    from_labels: Floats
+    """Each cluster's part in the error that more labels would shrink."""
+    surprise: Bounds
+    """How far one more label could move the value down, and up."""
+    unknown: Bounds
+    """How far skipped rows, and strata without labels, could move it down, and up."""
+    freedom: float
+    """The degrees of freedom left by labels that come in few clusters or many strata."""
+
+    def estimate(self) -> Estimate:
+        """The value with its 95% interval. `n` counts labels."""
+        low, value, high = np.clip([self.low(), self.value, self.high()], *self.bounds).tolist()
+        return interval(value, low, high, self.labels)
+
+    def high(self, tail: float = TAIL) -> float:
+        """The upper limit, which may lie beyond the bounds."""
+        from scipy.special import stdtrit
+
+        errors = self.from_rows + self.from_labels
+        masses = np.array([1 - IMAGINED, IMAGINED])
+        moves = np.array([-self.surprise[0], self.surprise[1]])
+        variance = float(errors @ errors + masses @ moves**2)
+        centre = self.value + float(masses @ moves) + self.unknown[1]
+        if variance < 1e-24:
+            return centre
+        skew = 2 * float(np.sum(errors**3) + masses @ moves**3) / variance**1.5
+        stretch = float(stdtrit(self.freedom, tail) / stdtrit(math.inf, tail))
+        return centre + stretch * math.sqrt(variance) * _gamma_quantile(skew, tail)
+
+    def low(self, tail: float = TAIL) -> float:
+        """The lower limit, which may lie beyond the bounds."""
+        return -self._mirrored().high(tail)
+
+    def p_value(self, neutral: float = 0.0) -> float:
+        """Two-sided, and below 0.05 exactly when the interval leaves out `neutral`."""
+        if self.value > neutral:
+            return self._mirrored().p_value(-neutral)
+        reaching, short = -12.0, math.log10(0.5)
+        for _ in range(30):
+            middle = (reaching + short) / 2
+            if self.high(10**middle) >= neutral:
+                reaching = middle
+            else:
+                short = middle
+        return float(min(2 * 10**short, 1.0))
+
+    def minus(self, other: "Corrected") -> "Corrected":
+        """The difference of two means, each corrected by its own labels, paired by cluster."""
+        taken = other._mirrored()
+        clusters, where = np.unique(np.r_[self.clusters, taken.clusters], return_inverse=True)
+        return Corrected(
+            value=self.value + taken.value,
+            bounds=(self.bounds[0] + taken.bounds[0], self.bounds[1] + taken.bounds[1]),
+            labels=self.labels + taken.labels,
+            clusters=clusters,
+            from_rows=_totals(where, np.r_[self.from_rows, taken.from_rows]),
+            from_labels=_totals(where, np.r_[self.from_labels, taken.from_labels]),
+            surprise=(
+                max(self.surprise[0], taken.surprise[0]),
+                max(self.surprise[1], taken.surprise[1]),
+            ),
+            unknown=(self.unknown[0] + taken.unknown[0], self.unknown[1] + taken.unknown[1]),
+            freedom=min(self.freedom, taken.freedom),
+        )
+
+    def _mirrored(self) -> Self:
+        return replace(
+            self,
+            value=-self.value,
+            bounds=(-self.bounds[1], -self.bounds[0]),
+            from_rows=-self.from_rows,
+            from_labels=-self.from_labels,
+            surprise=self.surprise[::-1],
+            unknown=self.unknown[::-1],
+        )
+
+
+def corrected_mean(sample: Sample, bounds: Bounds = SHARE) -> Corrected | None:
+    """The mean label in the population that the rows sample; None without two labels to go on."""
+    if np.count_nonzero(sample.known & (sample.counted > 0)) < 2:
+        return None
+    reached = np.isin(sample.stratum, sample.stratum[sample.known])
+    mean = _within_labelled_strata(sample[reached], bounds)
+    if mean is None or reached.all():
+        return mean
+    # No other stratum speaks for one without labels: it adds the judge's word, and full doubt.
+    rest = sample[~reached]
+    counted = np.average(sample.counted[sample.known], weights=sample.weight[sample.known])
+    missed = float(rest.weight.sum() / (rest.weight.sum() + counted * sample.weight[reached].sum()))
+    guess = float(np.clip(np.average(rest.verdict, weights=rest.weight), *bounds))
+    kept = 1 - missed
+    return replace(
+        mean,
+        value=kept * mean.value + missed * guess,
+        unknown=(
+            kept * mean.unknown[0] + missed * (guess - bounds[0]),
+            kept * mean.unknown[1] + missed * (bounds[1] - guess),
+        ),
+    )
+
+
+def _within_labelled_strata(sample: Sample, bounds: Bounds) -> Corrected | None:
+    known, share, stratum = sample.known, sample.weight / sample.weight.sum(), codes(sample.stratum)
+    clusters, cluster = np.unique(sample.cluster, return_inverse=True)
+    fit = LabelFit.of(sample.verdict, known, stratum, share, sample.draw)
+    counted, weights = sample.counted[known], fit.label_weights(share)
+    if (inside := float(weights @ counted)) < 1e-9:
+        return None
+    # A ratio errs as the mean of its deviations does, with the rows outside it deviating by 0.
+    weights, share = weights / inside, share / inside
+    value = float(weights @ (counted * sample.label[known]))
+    deviations = counted * (sample.label[known] - value)
+    expected = fit.predict(deviations)
+    leverage = fit.leverage(cluster[known])
+    errors = weights * _unshrunk(deviations - expected[known], leverage)
+    room = np.clip([expected + value - bounds[0], bounds[1] - value - expected], 0, np.ptp(bounds))
+    moves = (room[:, known] * np.abs(weights) / (1 + leverage)).max(axis=1)
+    down, up = moves * _design_effect(errors, weights, cluster[known], float(moves.max()))
+    drawn = np.bincount(stratum, share * (known | sample.skipped))
+    passed_over = share * sample.skipped * (np.bincount(stratum, share) / drawn)[stratum]
+    return Corrected(
+        value=value,
+        bounds=bounds,
+        labels=len(weights),
+        clusters=clusters,
+        from_rows=_totals(cluster, share * expected),
+        from_labels=_totals(cluster[known], errors, len(clusters)),
+        surprise=(float(down), float(up)),
+        unknown=(float(room[0] @ passed_over), float(room[1] @ passed_over)),
+        freedom=_freedom(fit.stands_for, cluster[known], stratum[known]),
+    )
+
+
+def _unshrunk(residuals: Floats, leverage: Floats) -> Floats:
+    """Residuals as large as they would be had the fit not followed them."""
+    alone = leverage > _ALONE
+    free = residuals / np.sqrt(1 - np.minimum(leverage, _ALONE))
+    # A stratum's only labelled cluster shows no error at all, so it is given the usual one.
+    usual = np.sqrt(np.mean(free[~alone] ** 2)) if not alone.all() else 0.0
+    return np.where(alone, usual, free)
+
+
+def _design_effect(errors: Floats, weights: Floats, cluster: Codes, move: float) -> float:
+    """How many labels err together: a whole cluster, until the errors seen show otherwise."""
+    together, sizes = _totals(cluster, errors), _totals(cluster, np.abs(weights))
+    size = float(sizes @ sizes / (weights @ weights))
+    imagined = size * move**2 + 1e-24
+    effect = (together @ together + size * imagined) / (errors @ errors + imagined)
+    return max(min(float(effect), size), 1.0)
+
+
+def _freedom(weights: Floats, cluster: Codes, stratum: Codes) -> float:
+    """The imagined label allows for few labels; this allows for still fewer independent ones."""
+    sizes = _totals(cluster, weights)
+    labels, clusters = 1 / float(weights @ weights), 1 / float(sizes @ sizes)
+    spare = 1 - int(stratum.max()) / len(weights)
+    excess = 1 / max(clusters * spare - 1, 1) - 1 / max(labels - 1, 1)
+    return 1 / excess if excess > 1e-9 else math.inf
+
+
+def _gamma_quantile(skew: float, tail: float) -> float:
+    """The upper quantile of a gamma distribution with mean 0, variance 1 and this skew."""
+    from scipy.special import gammainccinv, gammaincinv, ndtri
+
+    if abs(skew) < 1e-4:
+        return -float(ndtri(tail))
+    shape = 4 / skew**2
+    quantile = gammainccinv(shape, tail) if skew > 0 else gammaincinv(shape, tail)
+    return float(quantile - shape) * skew / 2
+
+
+def _totals(groups: Codes, values: Floats, count: int = 0) -> Floats:
+    return np.asarray(np.bincount(groups, values, count), dtype=float)
