@@ -92,9 +92,12 @@ def tiny_network(architecture="llama", seed=0, **settings):
     from transformers import AutoConfig, AutoModelForCausalLM
 
     settings = _COMMON | ARCHITECTURES.get(architecture, _GATED) | settings
+    config = AutoConfig.for_model(architecture, **settings)
+    # Only the eager kernel applies Gemma 2's cap on attention scores.
+    kernel = "eager" if settings.get("attn_logit_softcapping") else None
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        network = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **settings))
+        network = AutoModelForCausalLM.from_config(config, attn_implementation=kernel)
         for name, parameter in network.named_parameters():
             if name.endswith("bias"):  # They start at zero, which would hide a dropped one.
                 torch.nn.init.normal_(parameter, std=0.1)

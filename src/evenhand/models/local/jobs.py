@@ -35,8 +35,9 @@ class ScoreJob:
 class Engine(Protocol):
     """Runs jobs, and yields each one's position and result as it finishes."""
 
-    batch_size: int
-    """The most sequences that it takes on at once. Running out of memory lowers it."""
+    @property
+    def batch_size(self) -> int:
+        """The most sequences that it takes on at once. Running out of memory lowers it."""
 
     def generate(self, jobs: Sequence[ReplyJob]) -> Iterator[tuple[int, Tokens]]:
         """A reply includes its end token, if it reached one."""

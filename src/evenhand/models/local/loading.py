@@ -53,10 +53,14 @@ def load_network(
     """The model in evaluation mode, with any adapter merged into its weights."""
     _require_causal(checkpoint)
     with _explained(checkpoint):
+        config = AutoConfig.from_pretrained(checkpoint.base, trust_remote_code=trust_remote_code)
+        # The default attention kernel silently leaves out Gemma 2's cap on attention scores.
+        is_capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
         network: Any
         network, report = AutoModelForCausalLM.from_pretrained(
             checkpoint.base,
-            config=AutoConfig.from_pretrained(checkpoint.base, trust_remote_code=trust_remote_code),
+            config=config,
+            attn_implementation="eager" if is_capped else None,
             dtype=getattr(torch, precision),
             device_map=None if device.type == "cpu" else device,
             use_safetensors=True,

@@ -1,6 +1,8 @@
 """The model interface for a hub name or a folder."""
 
-from collections.abc import Generator, Sequence
+import gc
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -92,8 +94,25 @@ class LocalModel(Model):
 
     def _started(self) -> "Runner":
         if self._runner is None:
-            network, tokenizer = self.load()
-            from evenhand.models.local.runner import Runner
+            with _collector_paused():
+                network, tokenizer = self.load()
+                from evenhand.models.local.kernels import prepack
+                from evenhand.models.local.runner import Runner
 
-            self._runner = Runner(network, tokenizer, self._options, self._on_progress)
+                runner = Runner(network, tokenizer, self._options, self._on_progress)
+                if runner.is_fast:
+                    prepack(network)
+            self._runner = runner
         return self._runner
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Importing torch and transformers makes a million objects, none worth searching for cycles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

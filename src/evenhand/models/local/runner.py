@@ -9,6 +9,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from evenhand.errors import IncompleteError, InputError
 from evenhand.models.interface import Decoding, ModelOptions, Request, ScoreRequest
+from evenhand.models.local.attention import UnsupportedError
+from evenhand.models.local.fast import FastEngine
 from evenhand.models.local.hardware import is_out_of_memory
 from evenhand.models.local.jobs import Engine, LogProbabilities, ReplyJob, Tokens
 from evenhand.models.local.plain import PlainEngine
@@ -37,11 +39,15 @@ class Runner:
         options = options or ModelOptions()
         self.network = network
         self.codec = PromptCodec(tokenizer, template_options(options))
-        self.engine = engine or PlainEngine(network, options.batch_size)
         self._context = _context_length(network)
         self._end_tokens = _end_tokens(network, tokenizer)
         self._on_progress = on_progress
         self._notes: set[str] = set()
+        self.engine = engine or self._best_engine(options.batch_size)
+
+    @property
+    def is_fast(self) -> bool:
+        return isinstance(self.engine, FastEngine)
 
     def generate(
         self, requests: Sequence[Request], decoding: Decoding
@@ -78,7 +84,7 @@ class Runner:
         start = self.codec.tokenizer.convert_ids_to_tokens(list(self.codec.raw_start))
         return {
             "device": str(self.network.device),
-            "engine": "plain" if isinstance(self.engine, PlainEngine) else "fast",
+            "engine": "fast" if self.is_fast else "plain",
             "batch_size": self.engine.batch_size,
             "chat_template": self.codec.has_template,
             "start_token": {
@@ -86,6 +92,14 @@ class Runner:
                 "raw": "".join(start),
             },
         }
+
+    def _best_engine(self, batch_size: int | None) -> Engine:
+        try:
+            return FastEngine(self.network, batch_size)
+        except UnsupportedError as reason:
+            kind = self.network.config.model_type
+            self._note(f"This {kind} model takes the slower, plain path, because {reason}.")
+            return PlainEngine(self.network, batch_size)
 
     def _reply_job(self, prompt: Tokens, request: Request, decoding: Decoding) -> ReplyJob:
         return ReplyJob(
