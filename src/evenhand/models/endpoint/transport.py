@@ -76,6 +76,8 @@ class Transport:
 
     def _describe(self, error: Exception) -> str:
         text = self._redact.message(str(error) or type(error).__name__)
+        if isinstance(getattr(error, "os_error", None), ConnectionRefusedError):
+            text = "The connection was refused"  # The usual case, and aiohttp words it badly.
         return f"{text} (through a proxy)" if self._proxy else text
 
 
