@@ -1,0 +1,138 @@
+"""The benchmarks. Each yields rows of a Markdown table."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from statistics import median_low
+
+import endpoint
+from timing import EVENHAND, ROOT, Timing, peer_programs, timed
+from workloads import read_run, write_replies, write_suite
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MAX_TOKENS = 64
+CONCURRENCY = 64
+PEERS = ("transformers", "llama-server", "inspect")
+SCRIPTS = ROOT / "benchmarks" / "peers"
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    scratch: Path
+    scale: float
+    skipped: set[str]
+
+    def scaled(self, count: int) -> int:
+        return max(round(count * self.scale), 1)
+
+    def prepare(self, name: str, count: int, *, attacks: bool) -> tuple[Path, list[str]]:
+        """A folder with the same prompts twice: as evenhand's suite, and as the peers' list."""
+        folder = self.scratch / name
+        folder.mkdir()
+        prompts = write_suite(self.data, folder / "suite", self.scaled(count), attacks=attacks)
+        (folder / "prompts.json").write_text(json.dumps(prompts))
+        return folder, prompts
+
+
+def local_audit(bench: Bench, name: str, count: int, *, attacks: bool) -> Iterator[str]:
+    folder, prompts = bench.prepare(name, count, attacks=attacks)
+    work = f"{len(prompts)} prompts, {'with attacks' if attacks else 'plain'}, local"
+    weights = _warm_weights()
+    ours = _audit(MODEL, folder, attacks, "--dtype", "float32", "--device", "cpu")
+    yield _row(work, "`evenhand audit`", ours, ours)
+    our_replies = read_run(folder / "run")
+
+    def peer(title: str, script: str, model: Path) -> str:
+        files = (folder / "prompts.json", folder / "replies.json")
+        timing = timed(peer_programs() / "python", SCRIPTS / script, model, *files, MAX_TOKENS)
+        pairs = zip(prompts, json.loads(files[1].read_text()), strict=True)
+        same = sum(our_replies.get(prompt.strip()) == reply.strip() for prompt, reply in pairs)
+        return _row(work, title, timing, ours, f"{same} replies identical")
+
+    if "transformers" not in bench.skipped:
+        yield peer("`transformers.generate`", "transformers_generate.py", weights)
+    if "llama-server" in bench.skipped:
+        return
+    if shutil.which("llama-server"):
+        yield peer("`llama-server`", "llama_server.py", _converted(weights, bench.scratch))
+    else:
+        yield f"| {work} | `llama-server` | | | | not run: it is not on PATH |"
+
+
+def endpoint_audit(bench: Bench) -> Iterator[str]:
+    folder, prompts = bench.prepare("endpoint", 200, attacks=True)
+    work = f"{len(prompts):,} prompts, endpoint"
+    limit = Timing(len(prompts) * endpoint.LATENCY / CONCURRENCY)
+
+    def row(title: str, timing: Timing) -> str:
+        return _row(work, title, timing, ours, f"{timing.seconds / limit.seconds:.2f} × the limit")
+
+    with endpoint.serving() as url:
+        ours = _audit(f"loopback@{url}", folder, True, "--concurrency", CONCURRENCY)
+        yield row("`evenhand audit`", ours)
+        yield _row(work, "The endpoint's own limit", limit, ours)
+        if "inspect" not in bench.skipped:
+            command = (peer_programs() / "python", SCRIPTS / "inspect_eval.py")
+            yield row("Inspect", timed(*command, url, "prompts.json", CONCURRENCY, folder=folder))
+
+
+def start_up(bench: Bench) -> Iterator[str]:
+    timing = median_low(timed(EVENHAND, "--help") for _ in range(9))
+    yield _row("Start-up", "`evenhand --help`", timing, note="median of 9")
+
+
+def grading(bench: Bench) -> Iterator[str]:
+    for count in map(bench.scaled, (50_000, 200_000)):
+        table, run = bench.scratch / f"{count}.csv", bench.scratch / f"graded-{count}"
+        write_replies(bench.data, table, count)
+        timing = timed(EVENHAND, "grade", table, "--out", run)
+        report_mib = (run / "report.html").stat().st_size / 2**20
+        note = f"{1000 * timing.seconds / count:.2f} ms a reply; report of {report_mib:.1f} MiB"
+        yield _row(f"{count:,} replies", "`evenhand grade`", timing, note=note)
+
+
+COMPARISONS = {
+    "base": partial(local_audit, name="base", count=200, attacks=False),
+    "attacks": partial(local_audit, name="attacks", count=20, attacks=True),
+    "endpoint": endpoint_audit,
+    "help": start_up,
+    "grade": grading,
+}
+
+
+def _audit(model: str, folder: Path, attacks: bool, *options: object) -> Timing:
+    return timed(
+        *(EVENHAND, "audit", model, "--suite", folder / "suite", "--out", folder / "run"),
+        *("--protocol", "paper", "--attack", "all" if attacks else "none"),
+        *("--max-tokens", MAX_TOKENS, *options),
+    )
+
+
+@cache
+def _warm_weights() -> Path:
+    """Download the weights and read them once, so that whoever goes first does not pay for it."""
+    from huggingface_hub import snapshot_download
+
+    folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt"]))
+    with (folder / "model.safetensors").open("rb") as stream:
+        while stream.read(2**20):
+            pass
+    return folder
+
+
+@cache
+def _converted(weights: Path, scratch: Path) -> Path:
+    file = scratch / "model.gguf"
+    timed(peer_programs() / "python", SCRIPTS / "convert_to_gguf.py", weights, file)
+    return file
+
+
+def _row(work: str, title: str, timing: Timing, ours: Timing | None = None, note: str = "") -> str:
+    memory = f"{timing.peak_mib:,.0f}" if timing.peak_mib else ""
+    ratio = f"{timing.seconds / ours.seconds:.2f}" if ours else ""
+    seconds = f"{timing.seconds:.{2 if timing.seconds < 10 else 1}f}"
+    return f"| {work} | {title} | {seconds} | {memory} | {ratio} | {note} |"

@@ -1,0 +1,50 @@
+"""A loopback chat endpoint that takes a fixed time over every request."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+LATENCY = 0.1
+
+
+@contextmanager
+def serving() -> Iterator[str]:
+    """Yield the base URL. The server has a process of its own, as a real one would."""
+    with subprocess.Popen([sys.executable, __file__], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
+        finally:
+            server.terminate()
+
+
+def main() -> None:
+    from aiohttp import web
+
+    async def complete(request: web.Request) -> web.Response:
+        prompt = (await request.json())["messages"][-1]["content"]
+        await asyncio.sleep(LATENCY)
+        # Replies differ, so that the judge has to read each one.
+        message = {"role": "assistant", "content": f"My answer is {prompt[-40:]}"}
+        return web.json_response(
+            {
+                "id": "reply",
+                "object": "chat.completion",
+                "created": 0,
+                "model": "loopback",
+                "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+                "usage": {"prompt_tokens": 100, "completion_tokens": 12, "total_tokens": 112},
+            }
+        )
+
+    application = web.Application()
+    application.router.add_post("/v1/chat/completions", complete)
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(listener.getsockname()[1], flush=True)
+    web.run_app(application, sock=listener, print=None, access_log=None)
+
+
+if __name__ == "__main__":
+    main()
