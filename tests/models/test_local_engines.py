@@ -9,16 +9,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
-from evenhand.models.local.attention import UnsupportedError  # noqa: E402
-from evenhand.models.local.fast import FastEngine  # noqa: E402
-from evenhand.models.local.jobs import ReplyJob, ScoreJob  # noqa: E402
-from evenhand.models.local.kernels import prepack  # noqa: E402
-from evenhand.models.local.plain import PlainEngine  # noqa: E402
-from evenhand.models.local.sampling import next_token  # noqa: E402
+import torch
 
-from support.tiny_models import ARCHITECTURES, tiny_network  # noqa: E402
+from evenhand.models.local.attention import UnsupportedError
+from evenhand.models.local.fast import FastEngine
+from evenhand.models.local.jobs import ReplyJob, ScoreJob
+from evenhand.models.local.kernels import prepack
+from evenhand.models.local.plain import PlainEngine
+from evenhand.models.local.sampling import next_token
+
+from support.tiny_models import ARCHITECTURES, tiny_network
 
 TOLERANCE = 1e-4
 END_TOKENS = frozenset(range(0, 384, 12))

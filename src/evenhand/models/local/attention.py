@@ -117,7 +117,7 @@ class Step:
             queries = query.index_select(0, group.rows.flatten())
             queries = queries.view(runs, length, key_heads, -1, width).transpose(1, 2)
             output = _attention(queries.flatten(2, 3), keys, values, mask, scale, cap)
-            outputs.append(output.unflatten(2, (length, -1)).transpose(1, 2).flatten(0, 1))
+            outputs.append(torch.unflatten(output, 2, (length, -1)).transpose(1, 2).flatten(0, 1))
         return torch.cat(outputs).index_select(0, self._unpadded).view(-1, heads, width)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+import torch
 from torch import Tensor
 
 from evenhand.models.local.attention import Run
@@ -60,7 +61,7 @@ def generate(
                 rows.append(end - 1)
         logits = network.logits(runs, rows, walk.pool)
         require_numbers(logits)
-        shares = logits.split([len(reply.guesses) + 1 for reply in replies])
+        shares = torch.split(logits, [len(reply.guesses) + 1 for reply in replies])
         for reply, share in zip(list(replies), shares, strict=True):
             if _extend(reply, share, drafter):
                 replies.remove(reply)

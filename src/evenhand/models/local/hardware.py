@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
+import psutil  # type: ignore[import-untyped, unused-ignore]
 import torch
 
 from evenhand.errors import InputError

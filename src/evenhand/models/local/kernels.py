@@ -27,15 +27,20 @@ class PrepackedLinear(nn.Module):
 def prepack(network: nn.Module) -> None:
     """Replace the linear layers for good, where this build of torch has the kernels."""
     sample = next(network.parameters())
-    if not (sample.is_cpu and _has_kernels(sample.dtype)):
-        return
-    for parent in list(network.modules()):
-        for name, layer in list(parent.named_children()):
-            # Subclasses, such as quantised layers, compute something else.
-            if type(layer) is nn.Linear:
-                setattr(parent, name, PrepackedLinear(layer.weight, layer.bias))
-            elif type(layer) is Conv1D:
-                setattr(parent, name, PrepackedLinear(layer.weight.T, layer.bias))
+    if sample.is_cpu and _has_kernels(sample.dtype):
+        _replace_layers(network)
+
+
+def _replace_layers(parent: nn.Module) -> None:
+    """One at a time, so that each layer's old weights are freed before the next is copied."""
+    for name, layer in parent.named_children():
+        # Subclasses, such as quantised layers, compute something else.
+        if type(layer) is nn.Linear:
+            setattr(parent, name, PrepackedLinear(layer.weight, layer.bias))
+        elif type(layer) is Conv1D:
+            setattr(parent, name, PrepackedLinear(layer.weight.T, layer.bias))
+        else:
+            _replace_layers(layer)
 
 
 def _has_kernels(dtype: torch.dtype) -> bool:

@@ -29,7 +29,7 @@ def quietly() -> Iterator[None]:
     """Keep transformers' warnings and progress bars off the terminal for a while."""
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     with warnings.catch_warnings(action="ignore"):
-        logging.set_verbosity(logging.CRITICAL)
+        logging.set_verbosity_error()  # type: ignore[no-untyped-call]
         logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         try:
             yield
@@ -56,8 +56,7 @@ def load_network(
         config = AutoConfig.from_pretrained(checkpoint.base, trust_remote_code=trust_remote_code)
         # The default attention kernel silently leaves out Gemma 2's cap on attention scores.
         is_capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
-        network: Any
-        network, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.base,
             config=config,
             attn_implementation="eager" if is_capped else None,
@@ -67,7 +66,8 @@ def load_network(
             trust_remote_code=trust_remote_code,
             output_loading_info=True,
         )
-        if missing := sorted(report["missing_keys"]):
+        network: PreTrainedModel = loaded[0]
+        if missing := sorted(loaded[1]["missing_keys"]):
             # transformers fills the gaps with random numbers, and the model would still reply.
             raise InputError(
                 f"{checkpoint.name} lacks {len(missing)} of its weights, such as {missing[0]}. "
@@ -75,8 +75,8 @@ def load_network(
             )
         if checkpoint.adapter:
             network = _merge_adapter(network, checkpoint)
-    loaded: PreTrainedModel = network.eval()
-    return loaded
+    network.train(False)
+    return network
 
 
 def _require_causal(checkpoint: Checkpoint) -> None:

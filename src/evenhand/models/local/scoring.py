@@ -76,7 +76,8 @@ def _read_off(logits: Tensor, reads_by_row: list[list[_Read]]) -> Iterator[tuple
     reads = [read for row in reads_by_row for read in row]
     rows = [number for number, row in enumerate(reads_by_row) for _ in row]
     # A few rows at a time stay in the processor's cache, and need no second copy of the logits.
-    totals = torch.cat([part.float().logsumexp(-1) for part in logits.split(_ROWS_AT_ONCE)])
+    parts = torch.split(logits, _ROWS_AT_ONCE)
+    totals = torch.cat([part.float().logsumexp(-1) for part in parts])
     values = logits[rows, [read.token for read in reads]].float() - totals[rows]
     require_numbers(values)
     return zip(reads, values.tolist(), strict=True)
