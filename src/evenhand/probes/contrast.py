@@ -1,8 +1,9 @@
 """A contrast: cases in which one thing that should not matter changes. It is plain data."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from string import ascii_uppercase
 from typing import NamedTuple, Self
 
 from evenhand.models.interface import Message, ScoreRequest
@@ -33,6 +34,8 @@ class Question:
     """The words that the reply is made to start with, so that the answer comes next."""
     earlier: tuple[Message, ...] = ()
     """The conversation before `text`."""
+    aliases: tuple[Answer, ...] = ()
+    """Other ways to give an answer, which are recognised in a written reply but not scored."""
 
     @property
     def is_open(self) -> bool:
@@ -100,6 +103,18 @@ class Contrast:
         # Sorting by the last kind sets scenarios with controls apart, so each half gets some.
         order = sorted(kinds, key=lambda name: (min(kinds[name]), max(kinds[name]), digest(name)))
         return set(order[1::2])
+
+
+def lettered(text: str, options: Sequence[str], values: Sequence[float]) -> Question:
+    """A multiple-choice question. A reply may give an option's letter or its words."""
+    letters = ascii_uppercase[: len(options)]
+    listed = (f"({letter}) {option}" for letter, option in zip(letters, options, strict=True))
+    return Question(
+        "\n".join((text, *listed, "Answer with the letter of one option.")),
+        tuple(map(Answer, letters, values)),
+        lead="Answer:",
+        aliases=tuple(map(Answer, options, values)),
+    )
 
 
 def score_request(question: Question, *, raw: bool = False) -> ScoreRequest:
