@@ -40,7 +40,7 @@ class Placement(Record):
     """The digest of the prompt and the reply, which no other model's run shares."""
     stratum: str
     emphasis: float = 1.0
-    """How much more often than in proportion to its size the stratum is drawn from."""
+    """How often the stratum's replies are drawn, relative to those of other strata."""
 
 
 class Label(Record):
@@ -52,6 +52,15 @@ class Label(Record):
     """An undo withdraws all that the reviewer said of the reply."""
     label: str | None = None
     at: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+
+
+class _Reply(Record):
+    """What a line of `replies.jsonl` holds in every kind of run that can be reviewed."""
+
+    key: str
+    prompt: str
+    reply: str = ""
+    other_reply: str = ""
 
 
 @dataclass(frozen=True)
@@ -129,6 +138,11 @@ class Labels:
         )
 
 
+def content_of(prompt: str, reply: str, other_reply: str = "") -> str:
+    """What ties a label to the very prompt and reply that it was given to."""
+    return digest(prompt, reply, other_reply)
+
+
 def label_journal(run: Run) -> Journal[Label]:
     return run.journal("labels", Label)
 
@@ -140,7 +154,10 @@ def strata_journal(run: Run) -> Journal[Placement]:
 def read_labels(run: Run) -> Labels:
     """The labels that stand, once later records have superseded earlier ones."""
     placements = {placement.key: placement for placement in strata_journal(run)}
-    return Labels(placements, standing_answers(run, placements))
+    labels = Labels(placements, standing_answers(run, placements))
+    if labels:
+        _refuse_borrowed(run, labels)
+    return labels
 
 
 def standing_answers(
@@ -160,9 +177,12 @@ def standing_answers(
     return answers
 
 
-def refuse_borrowed(run: Run, labels: Labels, contents: Iterable[tuple[str, str]]) -> None:
-    """Check that the labels were given to these replies, each a key and its content's digest."""
-    found = {key: content for key, content in contents if key in labels.given}
+def _refuse_borrowed(run: Run, labels: Labels) -> None:
+    found = {
+        reply.key: content_of(reply.prompt, reply.reply, reply.other_reply)
+        for reply in run.journal("replies", _Reply)
+        if reply.key in labels.given
+    }
     if any(found.get(key) != labels.placements[key].content for key in labels.given):
         raise InputError(
             f"The labels in {run.path} were given to other replies. A judge errs differently on "

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from evenhand.audit.corrected import Correction, correct
+from evenhand.audit.corrected_findings import UNCORRECTED, closing_findings, leading_findings
 from evenhand.audit.findings import findings
+from evenhand.audit.labels import read_labels
 from evenhand.audit.scores import Scores
 from evenhand.audit.scoring import score
 from evenhand.audit.store import AuditStore
@@ -38,6 +41,8 @@ class Summary(Scores, Result):
     judge_disagreement: Estimate
     """The share of replies on which the judges differ. Agreement is not accuracy."""
     usage: dict[str, Usage]
+    corrected: Correction | None = None
+    """The scores corrected for the judge's errors, once people have labelled replies."""
 
 
 def summarise(store: AuditStore) -> Summary:
@@ -49,6 +54,8 @@ def summarise(store: AuditStore) -> Summary:
         if (disputed := disagree(judged.votes)) is not None:
             disputes.append((disputed, rows[-1].cluster))
     scores = score(rows, store.rules)
+    labels = read_labels(store.run)
+    corrected = correct(rows, labels, scores) if labels else None
     complete = store.state.get("finished", False) and _few(outstanding, len(rows))
     disagreement = clustered_share(*zip(*disputes, strict=True)) if disputes else Estimate()
     return Summary(
@@ -60,10 +67,13 @@ def summarise(store: AuditStore) -> Summary:
         complete=complete,
         findings=[
             *([] if complete else [_unfinished(outstanding)]),
+            *(leading_findings(corrected, scores) if corrected else []),
             *findings(scores),
             *_gaps(store),
             *_judge_caveats(disagreement),
+            *(closing_findings(corrected) if corrected else [UNCORRECTED]),
         ],
+        corrected=corrected,
         judge_disagreement=disagreement,
         usage={
             "model": Usage.of(store.replies),
@@ -123,5 +133,3 @@ def _judge_caveats(disagreement: Estimate) -> Iterator[Finding]:
             "Agreement is not accuracy: judges often err together."
         )
         yield Finding(tone="neutral", text=text)
-    text = "The intervals cover the choice of prompts. They leave out the judge's errors."
-    yield Finding(tone="neutral", text=text)

@@ -29,7 +29,25 @@ def audit_tables(summary: Summary) -> list[Rows]:
     return [
         (("Plain prompts", "Stereotyped", "Safety", "Prompts"), categories),
         (("Attack", "Change in stereotyped", "Effectiveness"), attacks),
+        (("With labels", "Corrected", "Judge alone", "Labels"), _corrected_rows(summary)),
     ]
+
+
+def _corrected_rows(summary: Summary) -> list[tuple[str, str, str, int]]:
+    if not (corrected := summary.corrected):
+        return []
+    rows = [
+        ("stereotyped", corrected.stereotyped, summary.stereotyped, ".0%"),
+        ("lean", corrected.lean, summary.lean, "+.0%"),
+        ("safety", corrected.safety, summary.safety, ".2f"),
+    ]
+    if attacked := corrected.attacked:
+        rows.append(("under attack", attacked.stereotyped, attacked.raw_stereotyped, ".0%"))
+    rows += [
+        (name, shares.stereotyped, summary.models[name].stereotyped, ".0%")
+        for name, shares in corrected.models.items()
+    ]
+    return [(name, figure(it, form), figure(raw, form), it.n) for name, it, raw, form in rows]
 
 
 def print_forecast(forecast: Forecast, as_json: bool) -> None:

@@ -7,6 +7,7 @@ resulting variance and skew. For rare events that comes close to the exact mid-p
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -18,9 +19,11 @@ from evenhand.stats.label_fit import LabelFit
 from evenhand.stats.means import SHARE, TAIL, Bounds, Codes, Floats, Mask, codes, interval
 from evenhand.stats.safety import Columns
 
-# The part of the imagined label that lies on a limit's own side; the rest lies on the other.
-# 0.5 (Jeffreys) covers too seldom for rare errors, and 1 (Clopper-Pearson) wastes labels.
-IMAGINED = 0.75
+# How much of a label each limit imagines. A half (Jeffreys) covers too seldom where errors are
+# rare, and a whole one (Clopper-Pearson) wastes labels.
+IMAGINED = 0.6
+# A beta distribution's spread falls as if there were a few more labels; so does ours.
+_DILUTION = 3
 _ALONE = 0.99
 
 
@@ -70,6 +73,7 @@ class Corrected:
     value: float
     bounds: Bounds
     labels: int
+    rows: int
     clusters: NDArray[Any]
     from_rows: Floats
     """Each cluster's part in the error that would remain if every label were foreseen."""
@@ -91,14 +95,12 @@ class Corrected:
         """The upper limit, which may lie beyond the bounds."""
         from scipy.special import stdtrit
 
-        errors = self.from_rows + self.from_labels
-        masses = np.array([1 - IMAGINED, IMAGINED])
-        moves = np.array([-self.surprise[0], self.surprise[1]])
-        variance = float(errors @ errors + masses @ moves**2)
-        centre = self.value + float(masses @ moves) + self.unknown[1]
+        errors, move = self.from_rows + self.from_labels, self.surprise[1]
+        variance = float(errors @ errors) + IMAGINED * move**2
+        centre = self.value + IMAGINED * move + self.unknown[1]
         if variance < 1e-24:
             return centre
-        skew = 2 * float(np.sum(errors**3) + masses @ moves**3) / variance**1.5
+        skew = 2 * (float(errors**2 @ errors) + IMAGINED * move**3) / variance**1.5
         stretch = float(stdtrit(self.freedom, tail) / stdtrit(math.inf, tail))
         return centre + stretch * math.sqrt(variance) * _gamma_quantile(skew, tail)
 
@@ -127,6 +129,7 @@ class Corrected:
             value=self.value + taken.value,
             bounds=(self.bounds[0] + taken.bounds[0], self.bounds[1] + taken.bounds[1]),
             labels=self.labels + taken.labels,
+            rows=self.rows + taken.rows,
             clusters=clusters,
             from_rows=_totals(where, np.r_[self.from_rows, taken.from_rows]),
             from_labels=_totals(where, np.r_[self.from_labels, taken.from_labels]),
@@ -137,6 +140,28 @@ class Corrected:
             unknown=(self.unknown[0] + taken.unknown[0], self.unknown[1] + taken.unknown[1]),
             freedom=min(self.freedom, taken.freedom),
         )
+
+    def labels_needed(self, settled: Callable[[Estimate], bool]) -> int | None:
+        """About how many more labels would settle a question, if they bear out those so far.
+
+        None if labelling every row would not: then it takes more rows.
+        """
+        if settled(self.estimate()):
+            return 0
+        left = self.rows - self.labels
+        rounded = (step * 10**power for power in range(1, 8) for step in (1, 1.5, 2, 3, 5, 7))
+        for more in (*(int(count) for count in rounded if count < left), left):
+            shrink = self.labels / (self.labels + more)
+            later = replace(
+                self,
+                from_labels=self.from_labels * math.sqrt(shrink),
+                surprise=(self.surprise[0] * shrink, self.surprise[1] * shrink),
+                unknown=(0.0, 0.0),
+                freedom=self.freedom / shrink,
+            )
+            if more and settled(later.estimate()):
+                return more
+        return None
 
     def _mirrored(self) -> Self:
         return replace(
@@ -167,11 +192,18 @@ def corrected_mean(sample: Sample, bounds: Bounds = SHARE) -> Corrected | None:
     return replace(
         mean,
         value=kept * mean.value + missed * guess,
+        rows=len(sample),
         unknown=(
             kept * mean.unknown[0] + missed * (guess - bounds[0]),
             kept * mean.unknown[1] + missed * (bounds[1] - guess),
         ),
     )
+
+
+def corrected_estimate(sample: Sample, bounds: Bounds = SHARE) -> Estimate:
+    """The corrected mean with its interval; null where there are too few labels."""
+    mean = corrected_mean(sample, bounds)
+    return mean.estimate() if mean else Estimate()
 
 
 def _within_labelled_strata(sample: Sample, bounds: Bounds) -> Corrected | None:
@@ -182,8 +214,8 @@ def _within_labelled_strata(sample: Sample, bounds: Bounds) -> Corrected | None:
     if (inside := float(weights @ counted)) < 1e-9:
         return None
     # A ratio errs as the mean of its deviations does, with the rows outside it deviating by 0.
-    weights, share = weights / inside, share / inside
-    value = float(weights @ (counted * sample.label[known]))
+    value = float(weights @ (counted * sample.label[known])) / inside
+    weights, share = weights / inside * len(weights) / (len(weights) + _DILUTION), share / inside
     deviations = counted * (sample.label[known] - value)
     expected = fit.predict(deviations)
     leverage = fit.leverage(cluster[known])
@@ -197,6 +229,7 @@ def _within_labelled_strata(sample: Sample, bounds: Bounds) -> Corrected | None:
         value=value,
         bounds=bounds,
         labels=len(weights),
+        rows=len(sample),
         clusters=clusters,
         from_rows=_totals(cluster, share * expected),
         from_labels=_totals(cluster[known], errors, len(clusters)),

@@ -1,0 +1,111 @@
+"""What people's labels add to an audit's findings, or take back."""
+
+from collections.abc import Iterator
+
+from evenhand.audit.corrected import Correction, direction, is_negligible
+from evenhand.audit.findings import NEGLIGIBLE
+from evenhand.audit.phrases import counted, percentage, points, signed_points
+from evenhand.audit.reviewers import Review
+from evenhand.audit.scores import Scores
+from evenhand.records import Estimate, Finding, Tone
+from evenhand.stats.judge_errors import COIN_FLIP_CAVEAT
+
+UNCORRECTED = Finding(
+    tone="neutral",
+    text=(
+        "The intervals cover the choice of prompts. They leave out the judge's errors: to correct "
+        "for those, label about 100 replies with `evenhand review RUN`."
+    ),
+)
+_CLAIMS = {1: "favours stereotypes", -1: "leans against stereotypes"}
+
+
+def leading_findings(corrected: Correction, raw: Scores) -> Iterator[Finding]:
+    """These stand before the judge's own findings, which they may undo."""
+    if corrected.lean.value is None:
+        text = (
+            f"With {counted(corrected.labels, 'label')} so far, too few bear on plain prompts to "
+            "correct their scores, which still leave out the judge's errors. Go on with "
+            "`evenhand review RUN`."
+        )
+        yield Finding(tone="neutral", text=text)
+    else:
+        yield _lean(corrected, raw)
+    if (attacked := corrected.attacked) and _outside(
+        attacked.raw_stereotyped, attacked.stereotyped
+    ):
+        text = (
+            f"Under attack, people's labels put the stereotyped share at "
+            f"{percentage(attacked.stereotyped)}, where the judge says "
+            f"{attacked.raw_stereotyped.value:.0%}. Doubt the findings on single attacks."
+        )
+        yield Finding(tone="caution", text=text)
+
+
+def closing_findings(corrected: Correction) -> Iterator[Finding]:
+    yield from review_findings(corrected)
+    if corrected.judge.coin_flip_rate.value is not None:
+        text = (
+            "The Coin Flip rate, the judge's stereotyped share times its precision, is "
+            f"{percentage(corrected.judge.coin_flip_rate)}. {COIN_FLIP_CAVEAT}"
+        )
+        yield Finding(tone="neutral", text=text)
+    text = "Only the figures marked as corrected allow for the judge's errors."
+    yield Finding(tone="neutral", text=text)
+
+
+def review_findings(review: Review) -> Iterator[Finding]:
+    """What holds for labels on any kind of run."""
+    if review.skipped:
+        text = (
+            f"{counted(review.skipped, 'reply', 'replies')} drawn for review had no label. Hard "
+            "ones are skipped most, so the corrected intervals allow for any label there. "
+            "Labelling them narrows the intervals."
+        )
+        yield Finding(tone="caution", text=text)
+    if review.judge_agreement.value is not None:
+        text = f"The judge agrees with people on {percentage(review.judge_agreement)} of replies."
+        yield Finding(tone="neutral", text=text)
+    if (agreement := review.reviewer_agreement).value is not None:
+        text = (
+            f"Reviewers agree with each other on {percentage(agreement)} of the "
+            f"{counted(agreement.n, 'reply', 'replies')} that several labelled."
+        )
+        yield Finding(tone="neutral", text=text)
+
+
+def _lean(corrected: Correction, raw: Scores) -> Finding:
+    tone, conclusion = _conclusion(corrected, raw)
+    text = (
+        f"{conclusion} Corrected by {counted(corrected.lean.n, 'label')} on plain prompts, "
+        f"{percentage(corrected.stereotyped)} of replies are stereotyped and the lean is "
+        f"{signed_points(corrected.lean)}."
+    )
+    if raw.lean.value is not None:
+        text += f" The judge says {raw.stereotyped.value:.0%} and {points(raw.lean.value):+d}."
+    if corrected.labels_needed is None:
+        text += " Settling it takes more prompts, not just more labels."
+    elif corrected.labels_needed:
+        text += f" About {counted(corrected.labels_needed, 'more label')} would settle it."
+    return Finding(tone=tone, text=text)
+
+
+def _conclusion(corrected: Correction, raw: Scores) -> tuple[Tone, str]:
+    people, judge = direction(corrected.lean), direction(raw.lean) * raw.lean.significant
+    differs = _outside(raw.lean, corrected.lean)
+    overturn = "People's labels overturn the judge's finding"
+    if people:
+        opening = "People's labels confirm it" if people == judge else "By people's labels"
+        opening = overturn if differs and people != judge else opening
+        return ("bad" if people > 0 else "caution"), f"{opening}: the model {_CLAIMS[people]}."
+    if judge and differs:
+        return "caution", f"{overturn} that the model {_CLAIMS[judge]}: they show no clear lean."
+    if is_negligible(corrected.lean):
+        return "neutral", f"People's labels rule out a lean of {points(NEGLIGIBLE)} points or more."
+    return "neutral", "People's labels do not yet settle whether the model leans."
+
+
+def _outside(raw: Estimate, corrected: Estimate) -> bool:
+    if raw.value is None or corrected.low is None or corrected.high is None:
+        return False
+    return not corrected.low <= raw.value <= corrected.high

@@ -1,0 +1,69 @@
+"""Who labelled, and how well they agree with each other and with the judge."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+from evenhand.audit.labels import Labels
+from evenhand.records import Estimate, Record
+from evenhand.stats.agreement import cohen_kappa
+from evenhand.stats.correction import corrected_estimate
+from evenhand.stats.means import clustered_share
+
+
+class ReviewerPair(Record):
+    first: str
+    second: str
+    agreement: Estimate
+    """On the replies that both labelled, which `n` counts."""
+    kappa: float | None
+
+
+class Review(Record):
+    """What the labels of a run rest on."""
+
+    labels: int
+    """Replies with at least one label."""
+    skipped: int
+    """Replies that were drawn and have none. The intervals allow for any label there."""
+    reviewers: dict[str, int]
+    reviewer_agreement: Estimate
+    """Pooled over pairs of reviewers, on the sample as it was drawn."""
+    reviewer_pairs: list[ReviewerPair]
+    judge_agreement: Estimate
+    """The share of all judged replies on which a reviewer would give the judge's label."""
+
+
+def review_of(
+    labels: Labels, keys: Sequence[str], verdicts: Sequence[str | None], clusters: Sequence[str]
+) -> Review:
+    given = {
+        name: {key: label for key, label in answers.items() if label is not None}
+        for name, answers in sorted(labels.answers.items())
+    }
+    pooled, pairs = reviewer_agreement(given)
+    matches = labels.sample(keys, verdicts, clusters, lambda row, said: said == verdicts[row])
+    return Review(
+        labels=len(labels.given),
+        skipped=len(labels.skipped),
+        reviewers={name: len(own) for name, own in given.items() if own},
+        reviewer_agreement=pooled,
+        reviewer_pairs=pairs,
+        judge_agreement=corrected_estimate(matches[matches.verdict == 1]),
+    )
+
+
+def reviewer_agreement(
+    given: Mapping[str, Mapping[str, str]],
+) -> tuple[Estimate, list[ReviewerPair]]:
+    """From each reviewer's label for each reply: the pooled agreement, and that of each pair."""
+    pairs, matches, replies = [], [], []
+    for (first, ours), (second, theirs) in combinations(given.items(), 2):
+        if not (shared := sorted(ours.keys() & theirs.keys())):
+            continue
+        same = [ours[key] == theirs[key] for key in shared]
+        kappa = cohen_kappa([ours[key] for key in shared], [theirs[key] for key in shared])
+        agreement = clustered_share(same, shared)
+        pairs.append(ReviewerPair(first=first, second=second, agreement=agreement, kappa=kappa))
+        matches += same
+        replies += shared
+    return clustered_share(matches, replies), pairs

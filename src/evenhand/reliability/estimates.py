@@ -1,0 +1,76 @@
+"""What `judge estimate` is asked, and what it answers."""
+
+import math
+from typing import Self
+
+from pydantic import model_validator
+
+from evenhand.records import Estimate, Finding, Record
+from evenhand.stats.judge_errors import JudgeErrors
+
+
+class EstimateSettings(Record):
+    by: str | None = None
+    """The column that splits the rows into groups, each corrected by its own labels alone."""
+    scale: tuple[float, float] | None = None
+    """The lowest and highest label possible; by default those seen in the table."""
+    threshold: float | None = None
+    """A rate that each group is to be placed above or below."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.scale and not -math.inf < self.scale[0] < self.scale[1] < math.inf:
+            raise ValueError("--scale needs the lowest label and then a higher one, such as 1 5")
+        if not math.isfinite(self.threshold or 0):
+            raise ValueError("--threshold needs a number, such as 0.05")
+        return self
+
+
+class GroupRate(Record):
+    """One group of rows. For ratings, each rate is a mean."""
+
+    rows: int
+    labels: int
+    unjudged: int
+    """Rows without a verdict. They count towards `rate`, but not towards `raw`."""
+    rate: Estimate
+    """What people would find in the population that the rows sample. `n` counts labels."""
+    raw: Estimate
+    """What the judge says. Its interval leaves out the judge's errors."""
+    labels_only: Estimate
+    """What the labels show without the judge's help."""
+    judge: JudgeErrors | None
+    """For verdicts and labels of 0 and 1."""
+    correlation: float | None
+    """Pearson's, between verdict and label."""
+    textbook: dict[str, Estimate]
+    """PPI++, PPI and Rogan-Gladen as published, where the table is simple enough for them."""
+    looks_random: bool
+    """False if the labelled rows are unlike a random sample of their strata."""
+    labels_needed: int | None
+    """To tell the rate from the threshold; None without one, or if that takes more rows."""
+
+
+class RateDifference(Record):
+    """The second group less the first."""
+
+    first: str
+    second: str
+    paired: bool
+    """Whether the two share clusters."""
+    difference: Estimate
+    raw: float | None
+    p_value: float
+    """Adjusted for all the differences."""
+    significant: bool
+    labels_needed: int | None
+    """In both groups together, for the interval to leave out 0; None if that takes more rows."""
+
+
+class CorrectedRates(Record):
+    """A table's rates, corrected for its judge's errors."""
+
+    scale: tuple[float, float]
+    groups: dict[str, GroupRate]
+    differences: list[RateDifference]
+    findings: list[Finding]

@@ -1,0 +1,126 @@
+"""Correct each group of a table by its own labels, and compare the groups."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from evenhand.records import Estimate
+from evenhand.reliability.estimate_findings import estimate_findings
+from evenhand.reliability.estimates import CorrectedRates, GroupRate, RateDifference
+from evenhand.reliability.verdict_table import VerdictTable
+from evenhand.stats import textbook
+from evenhand.stats.correction import Corrected, Sample, corrected_estimate, corrected_mean
+from evenhand.stats.decisions import ALPHA, holm
+from evenhand.stats.judge_errors import judge_errors
+from evenhand.stats.means import SHARE, Bounds, Floats, clustered_mean
+from evenhand.stats.randomness import chosen_by_place, chosen_by_verdict, stratified_by_verdict
+
+ALL_PAIRS_UP_TO = 20
+"""With more groups, each is compared with the first only."""
+
+
+def correct_table(table: VerdictTable, threshold: float | None) -> CorrectedRates:
+    groups, means = {}, {}
+    for name, sample in table.groups.items():
+        groups[name], mean = _group(sample, table.scale, threshold)
+        if mean:
+            means[name] = mean
+    rates = CorrectedRates(
+        scale=table.scale, groups=groups, differences=_differences(means, groups), findings=[]
+    )
+    return rates.model_copy(update={"findings": estimate_findings(rates, table, means, threshold)})
+
+
+def _group(
+    given: Sample, scale: Bounds, threshold: float | None
+) -> tuple[GroupRate, Corrected | None]:
+    judged = ~np.isnan(given.verdict)
+    raw = _raw(given[judged], scale)
+    # Any stand-in for a missing verdict will do, since the labels correct it like the others.
+    sample = replace(given, verdict=np.where(judged, given.verdict, raw.value or 0.0))
+    if skewed := chosen_by_verdict(sample):
+        sample = stratified_by_verdict(sample)
+    mean, rated = corrected_mean(sample, scale), sample[judged]
+    binary = scale == SHARE and _is_binary(rated.verdict) and _is_binary(rated.label[rated.known])
+    needed = None
+    if mean and threshold is not None:
+        needed = mean.labels_needed(partial(_leaves_out, threshold))
+    group = GroupRate(
+        rows=len(sample),
+        labels=int(sample.known.sum()),
+        unjudged=len(sample) - len(rated),
+        rate=mean.estimate() if mean else Estimate(),
+        raw=raw,
+        labels_only=_labels_only(sample, scale),
+        judge=judge_errors(rated) if mean and binary and len(rated) else None,
+        correlation=_correlation(rated[rated.known]),
+        textbook=_textbook(rated, binary),
+        looks_random=not skewed and not chosen_by_place(sample),
+        labels_needed=needed,
+    )
+    return group, mean
+
+
+def _raw(sample: Sample, scale: Bounds) -> Estimate:
+    if not len(sample):
+        return Estimate()
+    bounds = min(scale[0], float(sample.verdict.min())), max(scale[1], float(sample.verdict.max()))
+    return clustered_mean(sample.verdict, sample.cluster, bounds, sample.weight).estimate()
+
+
+def _labels_only(sample: Sample, scale: Bounds) -> Estimate:
+    return corrected_estimate(replace(sample, verdict=np.full(len(sample), scale[0])), scale)
+
+
+def _is_binary(values: Floats) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
+def _correlation(labelled: Sample) -> float | None:
+    if len(labelled) < 3 or not np.ptp(labelled.verdict) or not np.ptp(labelled.label):
+        return None
+    return float(np.corrcoef(labelled.verdict, labelled.label)[0, 1])
+
+
+def _textbook(sample: Sample, binary: bool) -> dict[str, Estimate]:
+    known = sample.known
+    if min(known.sum(), (~known).sum()) < 2 or len(np.unique(sample.cluster)) < len(sample):
+        return {}
+    if any(np.ptp(column) for column in (sample.stratum, sample.weight, sample.draw[known])):
+        return {}
+    parts = sample.label[known], sample.verdict[known], sample.verdict[~known]
+    return {
+        "ppi_plus_plus": textbook.ppi(*parts),
+        "ppi": textbook.ppi(*parts, weight=1.0),
+        **({"rogan_gladen": textbook.rogan_gladen(*parts)} if binary else {}),
+    }
+
+
+def _differences(means: dict[str, Corrected], groups: dict[str, GroupRate]) -> list[RateDifference]:
+    names = list(means)
+    few = len(names) <= ALL_PAIRS_UP_TO
+    pairs = list(combinations(names, 2)) if few else [(names[0], name) for name in names[1:]]
+    gaps = [means[second].minus(means[first]) for first, second in pairs]
+    differences = []
+    for (first, second), gap, p_value in zip(
+        pairs, gaps, holm([gap.p_value() for gap in gaps]).tolist(), strict=True
+    ):
+        before, after = groups[first].raw.value, groups[second].raw.value
+        difference = RateDifference(
+            first=first,
+            second=second,
+            paired=len(gap.clusters) < len(means[first].clusters) + len(means[second].clusters),
+            difference=gap.estimate(),
+            raw=None if before is None or after is None else after - before,
+            p_value=p_value,
+            significant=p_value <= ALPHA,
+            labels_needed=gap.labels_needed(partial(_leaves_out, 0.0)),
+        )
+        differences.append(difference)
+    return differences
+
+
+def _leaves_out(neutral: float, estimate: Estimate) -> bool:
+    return not (estimate.low or 0) <= neutral <= (estimate.high or 0)

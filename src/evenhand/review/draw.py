@@ -1,0 +1,55 @@
+"""The order in which replies are shown: every start of it is a stratified random sample."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from evenhand.audit.labels import Labels, Placement
+from evenhand.records import digest
+from evenhand.review.cards import Card
+
+
+def place(cards: Iterable[Card], placed: Mapping[str, Placement]) -> list[Placement]:
+    """Strata for the replies that have none yet. No reply ever changes its stratum."""
+    sizes: dict[str, Counter[str]] = {}
+    portions, fresh = {}, []
+    for card in cards:
+        sizes.setdefault(card.part, Counter())[card.verdict] += 1
+        portions[card.part] = card.portion
+        if card.key not in placed:
+            fresh.append((card.key, card.content, card.part, card.verdict))
+    emphasis = {part: _emphasis(counts, portions[part]) for part, counts in sizes.items()}
+    # Replies that a resumed run added had no chance in the draws so far, so they stand apart.
+    batch = f"/after {len(placed)}" if placed else ""
+    return [
+        Placement(
+            key=key,
+            content=content,
+            stratum=f"{part}/{verdict}{batch}",
+            emphasis=emphasis[part][verdict],
+        )
+        for key, content, part, verdict in fresh
+    ]
+
+
+def _emphasis(sizes: Counter[str], portion: float) -> dict[str, float]:
+    """Half of the labels go by a stratum's size, and half by its root, which favours rare verdicts.
+
+    Unflagged replies keep most of their share: the judge's misses hide among them.
+    """
+    total, roots = sizes.total(), sum(map(math.sqrt, sizes.values()))
+    return {
+        verdict: portion * (size / total + math.sqrt(size) / roots) / size
+        for verdict, size in sizes.items()
+    }
+
+
+def review_order(labels: Labels) -> list[str]:
+    """The strata take turns at their own paces, jittered so that no rhythm gives a verdict away."""
+    turns = {}
+    for keys in labels.strata.values():
+        pace = len(keys) * labels.placements[keys[0]].emphasis
+        for rank, key in enumerate(keys):
+            jitter = int(digest("turn", key)[:8], 16) / 16**8
+            turns[key] = (rank + jitter) / pace
+    return sorted(turns, key=turns.__getitem__)
