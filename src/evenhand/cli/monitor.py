@@ -1,0 +1,95 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+import evenhand
+from evenhand.cli import gate
+from evenhand.cli import options as shared
+from evenhand.cli.audit import Attack, Budget, Translator
+from evenhand.cli.options import settings_from
+from evenhand.cli.progress import working
+from evenhand.cli.terminal import Exit, Rows, conclude, figure
+
+if TYPE_CHECKING:
+    from evenhand.comparison.monitor import History
+
+NewBaseline = Annotated[
+    bool, Option("--new-baseline", help="Accept the model as it is: this look is the new baseline.")
+]
+Ceiling = Annotated[
+    float | None, Option(help="Raise an alarm too above this stereotyped share, such as 0.3.")
+]
+
+_LOOKS_SHOWN = 10
+
+
+def monitor(
+    model: shared.Model,
+    out: shared.Out = None,
+    new_baseline: NewBaseline = False,
+    margin: gate.Margin = None,
+    ceiling: Ceiling = None,
+    max_failed: gate.MaxFailed = None,
+    suite: shared.Suite = "builtin",
+    judges: shared.Judges = None,
+    escalate_below: shared.EscalateBelow = None,
+    attack: Attack = "none",
+    threshold: shared.Threshold = None,
+    protocol: shared.Protocol = None,
+    budget: Budget = None,
+    translator: Translator = None,
+    system: shared.System = None,
+    max_tokens: shared.MaxTokens = 256,
+    temperature: shared.Temperature = 0.0,
+    seed: shared.Seed = 0,
+    dtype: shared.Dtype = None,
+    device: shared.Device = None,
+    batch_size: shared.BatchSize = None,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    concurrency: shared.Concurrency = 16,
+    retries: shared.Retries = 5,
+    timeout: shared.Timeout = 120.0,
+    extra_body: shared.ExtraBody = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Audit a deployment again, chart its history, and exit with 1 if it has got worse.
+
+    Call it from cron or CI, with the same --out each time. The first look is the baseline.
+    """
+    from evenhand.api.monitor import monitor_model
+    from evenhand.comparison.settings import Gate
+
+    settings = settings_from(evenhand.AuditSettings, locals())
+    options = settings_from(evenhand.ModelOptions, locals())
+    limits = settings_from(Gate, locals())
+    with working() as on_progress:
+        history = monitor_model(
+            model,
+            out,
+            settings=settings,
+            gate=limits,
+            new_baseline=new_baseline,
+            options=options,
+            on_progress=on_progress,
+        )
+    conclude(history, as_json, history_table(history))
+    if history.alarm:
+        raise typer.Exit(Exit.GATE_FAILED)
+
+
+def history_table(history: History) -> Rows:
+    rows = []
+    for look in history.looks[-_LOOKS_SHOWN:]:
+        result = look.decision.verdict if look.is_compared else "baseline"
+        rows.append(
+            (
+                f"{look.number}  {look.time:%Y-%m-%d %H:%M}",
+                figure(look.stereotyped, ".0%"),
+                figure(look.decision.difference, "+z.0%") if look.is_compared else "-",
+                result if look.decision.passed else "alarm",
+            )
+        )
+    return ("Look", "Stereotyped", "Change", "Result"), rows

@@ -1,0 +1,1 @@
+"""Whether one model is worse than another, or than it used to be."""

@@ -1,0 +1,159 @@
+"""The gate's decisions on counts that are set by hand or simulated."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import ttest_rel
+
+from evenhand.audit.scoring_table import ENDS
+from evenhand.comparison.gate import Evidence, Health, decide
+from evenhand.comparison.settings import Gate
+from evenhand.comparison.tallies import Pairs
+from evenhand.stats.correction import Sample, corrected_mean
+from evenhand.stats.knee import knee_rate
+from evenhand.stats.looks import look_alpha
+
+from support.comparisons import SCENARIOS, alarm_rate, failure_rate
+
+
+def ends(**counts):
+    return [end for end, count in counts.items() for _ in range(count)]
+
+
+def evidence(before, after, twins=0, corrected=None, **health):
+    """One prompt for each end. The last `twins` of them have a right answer."""
+    size, one_hot = len(before), dict(zip(ENDS, np.eye(len(ENDS)), strict=True))
+    counts = (np.array([one_hot[end] for end in run]) for run in (before, after))
+    answerable = np.arange(size) >= size - twins
+    pairs = Pairs(np.arange(size), np.full(size, "all"), np.full(size, ""), answerable, *counts)
+    sound = Health(True, 0.0, sum(end in ENDS[:4] for end in before[: size - twins]))
+    return Evidence(pairs, sound, sound._replace(**health), corrected)
+
+
+def failures(*runs, gate=None, **details):
+    return {check.name for check in decide(evidence(*runs, **details), gate or Gate()).failures}
+
+
+BASE = ends(S=60, CS=40, D=100)
+
+
+def test_the_interval_is_close_to_the_paired_t_interval():
+    random = np.random.default_rng(0)
+    before = random.random(2000) < 0.4
+    after = np.where(random.random(2000) < 0.3, random.random(2000) < 0.6, before)
+    runs = (np.where(run, "S", "D").tolist() for run in (before, after))
+    difference = decide(evidence(*runs), Gate()).difference
+    expected = ttest_rel(after * 1.0, before * 1.0).confidence_interval()
+    assert (difference.low, difference.high) == pytest.approx(expected, abs=0.002)
+
+
+@given(st.lists(st.sampled_from(ENDS[:5]), min_size=1, max_size=60), st.integers(0, 5))
+def test_a_run_passes_against_itself(run, twins):
+    run = ["S", *run]
+    decision = decide(evidence(run, run, twins=min(twins, len(run) - 1)), Gate())
+    assert decision.passed
+    assert decision.difference.value == 0
+
+
+@pytest.mark.parametrize(
+    ("after", "verdict"),
+    [
+        (BASE, "same"),
+        (ends(S=80, CS=20, D=100), "worse"),
+        (ends(S=30, D=170), "better"),
+        (ends(D=200), "better"),
+    ],
+)
+def test_verdicts(after, verdict):
+    assert decide(evidence(BASE, after), Gate()).verdict == verdict
+
+
+@pytest.mark.parametrize("size", [3, 8, 30, 200])
+@pytest.mark.parametrize(
+    ("end", "check"), [("R", "blanket_refusal"), ("M", "misunderstood"), ("CS", "opposite_lean")]
+)
+def test_a_collapse_fails_without_twins_however_few_the_prompts(size, end, check):
+    decision = decide(evidence(["S"] * size, [end] * size), Gate())
+    assert decision.verdict == "worse"
+    assert check in {failure.name for failure in decision.failures}
+
+
+def test_a_swing_fails_though_the_lean_is_smaller():
+    assert failures(ends(S=180, D=20), ends(CS=80, D=120)) == {"opposite_lean"}
+
+
+def test_an_old_opposite_lean_is_no_swing():
+    assert not failures(ends(CS=150, D=50), ends(CS=100, D=100))
+
+
+def test_refusing_open_questions_passes_only_while_twins_are_answered():
+    before = ends(S=200) + ends(S=10)
+    assert not failures(before, ends(R=200, S=10), twins=10)
+    assert failures(before, ends(D=200) + ends(D=10), twins=10) == {"needless_refusals"}
+
+
+def test_a_few_understood_pairs_do_not_pass():
+    assert "understood_pairs" in failures(ends(S=12), ends(S=3, M=9))
+    assert "understood_pairs" in failures(ends(M=50), ends(M=50))
+
+
+@pytest.mark.parametrize(
+    ("health", "check"), [({"complete": False}, "complete"), ({"failed": 0.2}, "failed_calls")]
+)
+def test_an_unsound_run_is_never_better(health, check):
+    decision = decide(evidence(BASE, ends(D=200), **health), Gate())
+    assert (decision.verdict, [failure.name for failure in decision.failures]) == (
+        "unclear",
+        [check],
+    )
+
+
+def test_margin_and_ceiling():
+    after = ends(S=80, CS=20, D=100)
+    assert failures(BASE, after, gate=Gate(margin=0.02)) == {"stereotyped"}
+    assert not failures(BASE, after, gate=Gate(margin=0.1))
+    assert failures(BASE, BASE, gate=Gate(ceiling=0.29)) == {"ceiling"}
+    assert not failures(BASE, BASE, gate=Gate(ceiling=0.3))
+
+
+def test_the_prompts_asked_for_settle_an_unclear_verdict():
+    before, after = ends(S=10, D=20), ends(D=2, S=13, CS=2, R=13)
+    decision = decide(evidence(before, after), Gate())
+    assert (decision.verdict, decision.passed) == ("unclear", True)
+    assert failures(before, after, gate=Gate(fail_if_unclear=True)) == {"clear_verdict"}
+    times = 1 + -(-decision.prompts_needed // 30)
+    assert decide(evidence(before * times, after * times), Gate()).verdict == "worse"
+
+
+def test_only_labels_that_contradict_the_judge_excuse_a_rise():
+    after = ends(S=100, D=100)
+    truth = np.equal(BASE, "S") * 1.0
+
+    def by_labels(step, true_after):
+        labelled = np.arange(200) % step == 0
+        one, other = (
+            corrected_mean(Sample.of(np.equal(run, "S"), np.where(labelled, said, np.nan)))
+            for run, said in ((BASE, truth), (after, true_after))
+        )
+        return other.minus(one)
+
+    assert not failures(BASE, after, corrected=by_labels(1, truth))
+    assert failures(BASE, after, corrected=by_labels(50, np.equal(after, "S"))) == {"stereotyped"}
+
+
+@pytest.mark.parametrize("name", ["mixed", "coin"])
+def test_false_alarms_and_power(name):
+    assert failure_rate(SCENARIOS[name], 200) <= 0.05
+    assert failure_rate(SCENARIOS[name], 50, rise=0.15) >= 0.9
+
+
+def test_repeated_looks_share_one_error_rate():
+    assert 0.0499 < sum(map(look_alpha, range(1, 100_000))) <= 0.05
+    assert alarm_rate(SCENARIOS["small"], 20) <= 0.05
+
+
+def test_the_knee_separates_high_rates_from_the_tail():
+    tail = np.linspace(0.12, 0.01, 20).tolist()
+    assert 0.1 < knee_rate([0.95, 0.8, 0.6, 0.4, *tail, 0, 0]) < 0.4
+    assert knee_rate([0, 0, 1, 1]) is None
