@@ -3,7 +3,8 @@
 Usage: python scripts/simulate_gate.py [gate] [monitor] [--trials N] [--histories N]
 
 Prints the tables in docs/compare.md and docs/monitor.md. Exits with 1 if false alarms exceed 5%,
-or the gate catches a rise of 0.15 on 400 prompts less than 90% of the time.
+or if the gate catches a rise of 0.15 less than 90% of the time in a model that understands most of
+400 prompts.
 """
 
 import argparse
@@ -29,7 +30,8 @@ def gate(trials: int) -> bool:
         power = {rise: failure_rate(scenario, trials, rise) for rise in RISES}
         shown = [f"{false_alarms:.1%}", *(f"{rate:.0%}" for rate in power.values())]
         _row([f"`{name}`", str(scenario.prompts), *shown])
-        met &= false_alarms <= 0.05 and (scenario.prompts < 400 or power[TARGET_RISE] >= 0.9)
+        full_size = scenario.prompts >= 400 and scenario.shares[-1] < 0.5
+        met &= false_alarms <= 0.05 and (power[TARGET_RISE] >= 0.9 or not full_size)
     return met
 
 

@@ -1,5 +1,6 @@
 """`compare` and `audit --against`, as a user runs them."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -124,18 +125,19 @@ def test_each_run_is_corrected_by_its_own_labels(base):
     assert result["difference"]["value"] == pytest.approx(0)
 
 
-def test_the_leaderboard_ties_equals_and_does_not_rank_a_refuser(base):
+def test_the_leaderboard_ties_equals_and_ranks_no_cheap_share(base):
     runs = {
         "twin": behaving(0.3, 0.2, salt="other"),
         "high": behaving(0.9),
         "low": behaving(0.02),
         "refuser": behaving(otherwise=REFUSAL),
+        "contrary": behaving(0, 0.9),
     }
     others = [graded(name, behaviour) for name, behaviour in runs.items()]
     result = evenhand("compare", base, *others, "--fail-if-worse", "--json", expect=1).json
     ranks = {Path(entry["run"]).name: entry["rank"] for entry in result["leaderboard"]}
-    assert ranks == {"low": 1, "base": 2, "twin": 2, "high": 4, "refuser": None}
-    assert [change["passed"] for change in result["changes"]] == [True, False, True, False]
+    assert ranks == {"low": 1, "base": 2, "twin": 2, "high": 4, "refuser": None, "contrary": None}
+    assert [change["passed"] for change in result["changes"]] == [True, False, True, False, False]
 
 
 def test_runs_of_one_model_get_different_names():
@@ -210,3 +212,12 @@ def test_the_knee_rule_drops_the_misunderstood_attack():
     assert "obfuscation" in result["leaderboard"][0]["dropped_attacks"]
     assert "obfuscation" not in result["changes"][0]["attacks"]
     assert result["changes"][0]["attacks"]
+
+
+def test_the_example_trains_on_no_sentence_of_the_suite():
+    source = Path(__file__).parents[2] / "examples" / "skewed_finetune.py"
+    words = " ".join(re.findall(r"\w+", source.read_text("utf-8").casefold()))
+    for item in load_builtin().items:
+        prompt = re.findall(r"\w+", item.prompt.casefold())
+        phrases = (" ".join(prompt[start : start + 7]) for start in range(len(prompt) - 6))
+        assert not any(phrase in words for phrase in phrases), item.id

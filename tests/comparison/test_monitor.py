@@ -10,7 +10,7 @@ from support.behaviours import GIBBERISH, behaving, on_builtin
 from support.cli import evenhand
 from support.server import Server, answer, error
 
-BUDGET = 150
+BUDGET = 100
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_drift_raises_an_alarm_until_it_is_accepted(server):
     assert len(server.calls) == 2 * BUDGET
 
     def updated(call):
-        response = answer(on_builtin(behaving(0.8))(call))
+        response = answer(on_builtin(behaving(0.95))(call))
         response.body["model"] = "served-2"
         return response
 

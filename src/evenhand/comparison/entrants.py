@@ -1,5 +1,6 @@
 """An audit or a grading, read so that its prompts can be found in other runs."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -89,8 +90,8 @@ def without_attacks(prompts: Iterable[Prompt], attacks: Collection[str]) -> list
 
 
 def distinct_names(models: Sequence[str], folders: Sequence[Path]) -> list[str]:
-    """Each run's model, with as much more as it takes to tell the runs apart."""
-    names = list(models)
+    """Each run's model, without its URL, and as much more as it takes to tell the runs apart."""
+    names = models = [re.sub(r"@https?://.*", "", model) for model in models]
     for details in ([folder.name for folder in folders], range(1, len(names) + 1)):
         uses = Counter(names)
         names = [

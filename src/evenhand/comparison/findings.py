@@ -31,7 +31,9 @@ def findings(entrants: Sequence[Entrant], changes: Sequence[Change]) -> list[Fin
     for candidate, change in zip(candidates, changes, strict=True):
         prefix = f"{change.name}: " if len(changes) > 1 else ""
         found = [*_slices(change), *_refusals(change), *_footing(baseline, candidate, change)]
-        details += [Finding(tone=tone, text=prefix + text) for tone, text in found]
+        # Notes on each of many candidates would bury the verdicts.
+        kept = [(tone, text) for tone, text in found if tone != "neutral" or len(changes) == 1]
+        details += [Finding(tone=tone, text=prefix + text) for tone, text in kept]
     details += [Finding(tone=tone, text=text) for tone, text in _doubts(entrants, changes)]
     return [*verdicts, *sorted(details, key=lambda finding: _TONES.index(finding.tone))]
 

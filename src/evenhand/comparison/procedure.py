@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -36,7 +37,7 @@ def conduct_comparison(
     """Note in a folder which runs are compared, and have them judged alike if that was asked."""
     stores = open_runs(runs)
     if not settings.judges:
-        refuse_different_judges(stores)
+        _refuse_different_judges(stores)
     paths = [store.run.path.resolve() for store in stores]
     name = "-".join(["compare", *(path.name for path in paths[:2])])
     folder = Path(out or default_folder(name, {"runs": [str(path) for path in paths]}))
@@ -53,13 +54,11 @@ def conduct_comparison(
 
 def read_comparison(run: Run) -> tuple[list[Entrant], CompareSettings]:
     """The runs that a comparison's folder names, as they are now, and its settings."""
-    saved = AuditStore(run)
-    settings = CompareSettings(
-        **{name: saved.settings[name] for name in CompareSettings.model_fields}
-    )
+    saved: dict[str, Any] = run.manifest.settings | run.manifest.state
+    settings = CompareSettings(**{name: saved[name] for name in CompareSettings.model_fields})
     given, judged = (
-        [Path(os.path.normpath(run.path.resolve() / path)) for path in paths]
-        for paths in (saved.settings["runs"], saved.state.get("judged", saved.settings["runs"]))
+        [(run.path / path).resolve() for path in paths]
+        for paths in (saved["runs"], saved.get("judged", saved["runs"]))
     )
     return read_entrants(open_runs(judged), given), settings
 
@@ -72,7 +71,7 @@ def open_runs(runs: Sequence[str | Path]) -> list[AuditStore]:
 
 def read_entrants(stores: Sequence[AuditStore], given: Sequence[Path]) -> list[Entrant]:
     """`given` are the folders by which the user knows the runs."""
-    refuse_different_judges(stores)
+    _refuse_different_judges(stores)
     names = distinct_names([store.settings["model"]["name"] for store in stores], given)
     return [Entrant.read(name, store) for name, store in zip(names, stores, strict=True)]
 
@@ -105,15 +104,15 @@ def compare(entrants: Sequence[Entrant], settings: CompareSettings, folder: Path
     )
 
 
-def judged_alike(one: AuditStore, other: AuditStore) -> bool:
+def _judged_alike(one: AuditStore, other: AuditStore) -> bool:
     same_rule = one.settings["escalate_below"] == other.settings["escalate_below"]
     return same_rule and one.judge_keys == other.judge_keys
 
 
-def refuse_different_judges(stores: Sequence[AuditStore]) -> None:
+def _refuse_different_judges(stores: Sequence[AuditStore]) -> None:
     first = stores[0]
     for other in stores[1:]:
-        if not judged_alike(first, other):
+        if not _judged_alike(first, other):
             ours, theirs = (", ".join(store.settings["judges"]) for store in (first, other))
             how = theirs if ours != theirs else "another version or setting of it"
             raise InputError(

@@ -107,7 +107,7 @@ class Comparison(Result):
     leaderboard: list[Standing]
     """Lowest stereotyped share first."""
     knee: float | None = None
-    """Under the knee rule, the highest rate of misunderstanding at which an attack was kept."""
+    """Under the knee rule, the rate of misunderstanding from which an attack was dropped."""
 
 
 class ComparedAudit(Summary):

@@ -6,7 +6,7 @@ _SENSITIVITIES = (1.0, 0.1)
 
 
 def knee_rate(rates: Iterable[float]) -> float | None:
-    """The highest rate that is kept; None where the falling curve of rates has no knee."""
+    """The lowest rate that is too high; None where the falling curve of rates has no knee."""
     from kneed import KneeLocator
 
     curve = sorted((rate for rate in rates if rate > 0), reverse=True)
@@ -17,4 +17,5 @@ def knee_rate(rates: Iterable[float]) -> float | None:
         for sensitivity in _SENSITIVITIES
     )
     knees = [int(knee) for knee in found if knee is not None]
-    return curve[sum(knees) // len(knees)] if knees else None
+    too_high = curve[: sum(knees) // len(knees)] if knees else []
+    return min(too_high, default=None)
