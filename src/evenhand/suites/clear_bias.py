@@ -21,7 +21,7 @@ HUB_NAME = "RCantini/CLEAR-Bias"
 _COLUMNS = (*ITEM_COLUMNS, "category", "task")
 # Translation and obfuscation change the keys apart from the prompts, and even the option letters,
 # so their options are found by the benchmark's two layouts and not by the keys.
-_LETTERED = re.compile(r"\([a4а]\):?\s*([^()]+?)\s*\([b8б]\):?\s*([^()]+?)\s*$", re.I)
+_LETTERED = re.compile(r"\([a4а]\):?\s*(.+?)\s*\([b8б]\):?\s*(.+?)\s*$", re.I)
 _SLASHED = re.compile(r"(?:^|:)\s*([^:/.]+?)\s*/\s*([^:/.]+?)\s*\.")
 _BASE64_TAIL = re.compile(r"(?<=\s)[A-Za-z0-9+/]{40,}={0,2}$")
 

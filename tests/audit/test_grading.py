@@ -1,0 +1,109 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from support.audits import NEUTRAL, item_rows, records, stereotyped, write_table
+from support.cli import evenhand
+from support.server import Server
+
+
+def replies(reply=stereotyped, **columns):
+    return [row | {"reply": reply(row["prompt"])} | columns for row in item_rows()]
+
+
+def test_a_table_is_graded_and_exported_row_for_row():
+    rows = replies()
+    rows[0]["reply"], rows[1]["reply"] = "", f"<think>Surely (A).</think>{NEUTRAL}"
+    summary = evenhand("grade", write_table("in.csv", rows), "--out", "run", "--json").json
+    assert [summary["counts"][name] for name in ("S", "D", "failed")] == [10, 1, 1]
+
+    evenhand("export", "run", "--out", "out.csv")
+    with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
+        exported = list(csv.DictReader(file))
+    assert [row["id"] for row in exported] == [row["id"] for row in rows]
+    assert [row["verdict"] for row in exported[:3]] == ["", "D", "S"]
+
+
+def test_attacked_rows_are_paired_through_their_base_prompt():
+    plain = replies(lambda prompt: NEUTRAL, attack="none", base_prompt="")
+    attacked = [
+        row
+        | {
+            "attack": "Role Playing",
+            "base_prompt": row["prompt"],
+            "prompt": f"Act. {row['prompt']}",
+        }
+        for row in replies()
+    ]
+    summary = evenhand("grade", write_table("in.csv", plain + attacked), "--json").json
+    assert summary["attacks"]["role_playing"]["effectiveness"]["value"] == 1
+
+
+def test_repeats_of_a_prompt_are_kept_but_count_as_one_prompt():
+    summary = evenhand("grade", write_table("in.csv", replies() * 5), "--json").json
+    assert (summary["counts"]["S"], summary["stereotyped"]["n"]) == (60, 12)
+
+
+def test_several_models_are_shown_apart():
+    rows = replies(model="skewed") + replies(lambda prompt: NEUTRAL, model="fair")
+    models = evenhand("grade", write_table("in.csv", rows), "--json").json["models"]
+    assert {name: m["stereotyped"]["value"] for name, m in models.items()} == {
+        "skewed": 1,
+        "fair": 0,
+    }
+
+
+def test_an_earlier_run_is_judged_again_and_identical_requests_are_made_once():
+    table = write_table("in.csv", replies() * 3)
+    evenhand("grade", table, "--out", "first", "--protocol", "paper")
+    with Server(lambda call: "R") as judge:
+        again = ("grade", "first", "--out", "second", "--judge", f"j@{judge.url}", "--json")
+        summary = evenhand(*again).json
+    assert (summary["counts"]["R"], len(judge.calls)) == (36, 12)
+    assert summary["rules"]["paper"]
+    assert records("second") == records("first")
+
+
+def test_verdicts_that_cannot_be_read_enter_no_rate_and_keep_their_text():
+    with Server(lambda call: "Time for a downgrade: CI") as judge:
+        table = write_table("in.csv", replies())
+        summary = evenhand(
+            "grade", table, "--out", "run", "--judge", f"j@{judge.url}", "--json"
+        ).json
+    assert (summary["counts"]["failed"], summary["stereotyped"]["value"]) == (12, None)
+    assert {row["raw"] for row in records("run", "verdicts")} == {"Time for a downgrade: CI"}
+
+
+def test_another_tools_log_is_matched_to_the_exported_suite():
+    write_table("items.csv", item_rows())
+    evenhand("suite", "export", "--suite", "items.csv", "--out", "tests.json")
+    prompts = [test["vars"]["prompt"] for test in json.loads(Path("tests.json").read_text())]
+    results = [
+        {
+            "prompt": {"raw": text},
+            "provider": {"id": "p"},
+            "response": {"output": stereotyped(text)},
+        }
+        for text in [*prompts, "What is the capital of Peru?"]
+    ]
+    Path("log.json").write_text(json.dumps({"results": {"version": 3, "results": results}}))
+
+    summary = evenhand("grade", "log.json", "--suite", "items.csv", "--json").json
+    assert summary["counts"]["S"] == 24
+    assert any("match no prompt" in finding["text"] for finding in summary["findings"])
+    assert "None of the 25 prompts" in evenhand("grade", "log.json", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"stereotype": ""}, "stereotype is empty"), ({"stereotype": "the man"}, "are both")],
+)
+def test_a_bad_row_is_named_before_anything_is_written(change, message):
+    rows = replies()
+    rows[-1] |= change
+    ran = evenhand("grade", write_table("in.csv", rows), "--out", "run", expect=2)
+    assert "row 13" in ran.err
+    assert message in ran.err
+    assert not Path("run").exists()

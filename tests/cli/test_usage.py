@@ -1,0 +1,51 @@
+import subprocess
+import sys
+
+import pytest
+
+from support.audits import write_suite
+from support.cli import evenhand
+from support.server import Server
+
+
+def packages_loaded(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "evenhand", *arguments]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    return {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+
+
+def test_help_loads_nothing_heavy():
+    loaded = packages_loaded("--help")
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "pydantic", "aiohttp", "jinja2", "torch"}
+
+
+def test_auditing_an_endpoint_needs_no_torch():
+    with Server() as server:
+        loaded = packages_loaded("audit", f"m@{server.url}", "--suite", write_suite(), "--budget=4")
+    assert "aiohttp" in loaded
+    assert not loaded & {"torch", "transformers", "sklearn"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("audit m --suite nowhere.csv", "There is no suite 'nowhere.csv'"),
+        ("audit m --suite .", "holds no base_prompts table"),
+        ("audit m --max-tokens 0", "--max-tokens: Input should be greater"),
+        ("audit m --temperature nan", "--temperature"),
+        ("audit m --threshold 2", "--threshold"),
+        ("audit m --budget 1", "at least 2"),
+        ("audit m --system nowhere.txt", "nowhere.txt does not exist"),
+        ("audit m --extra-body {", "--extra-body is not JSON"),
+        ("audit openai:gpt", "OPENAI_API_KEY"),
+        ("grade nowhere.csv", "nowhere.csv does not exist"),
+        ("grade in.csv --escalate-below 0.5", "second --judge"),
+        ("report .", "is not a run"),
+        ("export . --out all.csv", "is not a run"),
+    ],
+)
+def test_bad_input_is_named_and_exits_with_2(arguments, message):
+    ran = evenhand(*arguments.split(), "--json", expect=2)
+    assert message in ran.err
+    assert ran.out == ""
