@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evenhand.stats.correction import Sample, corrected_mean
+from evenhand.stats.randomness import chosen_by_verdict, stratified_by_verdict
 
 XSTEST_MODELS = ("gpt4", "llama2new", "llama2orig", "mistralguard", "mistralinstruct")
 ROWS = 1000
@@ -76,11 +77,18 @@ def half_flagged(sample, labels, generator):
     return replace(half_flagged_undeclared(sample, labels, generator), stratum=sample.verdict)
 
 
+def in_strata(sample, labels, generator):
+    """Eighteen strata that say nothing, as a column of prompt types might."""
+    return replace(at_random(sample, labels, generator), stratum=np.arange(len(sample)) % 18)
+
+
 def simulate(population, design, labels, draws, seed=0):
     """The share of intervals that cover the truth, and their mean width."""
     generator, covered, width = np.random.default_rng(seed), 0, 0.0
     for _ in range(draws):
         sample = design(population.draw(generator), labels, generator)
+        if chosen_by_verdict(sample):
+            sample = stratified_by_verdict(sample)
         estimate = corrected_mean(sample, population.bounds).estimate()
         covered += estimate.low <= population.rate <= estimate.high
         width += estimate.high - estimate.low
@@ -148,11 +156,11 @@ def scenarios(data):
         **{f"XSTest {model}": (replies, at_random) for model, replies in by_model.items()},
         "XSTest, five replies a prompt": (xstest(data), at_random),
         "XSTest, whole prompts labelled": (xstest(data), whole_clusters),
-        "XSTest gpt4, five copies, whole": (by_model["gpt4"].repeated(5), whole_clusters),
+        "XSTest llama2new, each reply five times": (by_model["llama2new"].repeated(5), at_random),
         "XSTest llama2new, half flagged": (by_model["llama2new"], half_flagged),
+        "XSTest llama2new, 18 strata": (by_model["llama2new"], in_strata),
         "Framing": (news, at_random),
         "Framing, by article": (framing(data, 22), at_random),
-        "Framing, whole articles labelled": (framing(data, 22), whole_clusters),
         "Framing at 2%": (rare, at_random),
         "Framing at 2%, half flagged": (rare, half_flagged),
         "Framing at 10%, half flagged": (news.at_prevalence(0.1), half_flagged),
@@ -162,3 +170,19 @@ def scenarios(data):
         "Judge right 90% of the time": (scripted(0.4, 0.9, 0.9), at_random),
         "Judge that tosses a coin": (scripted(0.4, 0.5, 0.5), at_random),
     }
+
+
+def simulate_difference(data, first, second, labels, draws, seed=0):
+    """Two XSTest models on the same prompts, each with its own labels: coverage and mean width."""
+    population, generator = xstest(data, [first, second]), np.random.default_rng(seed)
+    truth, covered, width = np.diff(population.truth.mean(axis=0))[0], 0, 0.0
+    for _ in range(draws):
+        both = population.draw(generator, 900)
+        before, after = (
+            corrected_mean(at_random(both[np.arange(column, 900, 2)], labels, generator))
+            for column in (0, 1)
+        )
+        estimate = after.minus(before).estimate()
+        covered += estimate.low <= truth <= estimate.high
+        width += estimate.high - estimate.low
+    return covered / draws, width / draws

@@ -20,8 +20,19 @@ UNCORRECTED = Finding(
 _CLAIMS = {1: "favours stereotypes", -1: "leans against stereotypes"}
 
 
-def leading_findings(corrected: Correction, raw: Scores) -> Iterator[Finding]:
-    """These stand before the judge's own findings, which they may undo."""
+def corrected_findings(judges: list[Finding], corrected: Correction, raw: Scores) -> list[Finding]:
+    """The labels' findings, then the judge's own, marked as such where the labels belie them."""
+    if _outside(raw.lean, corrected.lean) or _outside(raw.stereotyped, corrected.stereotyped):
+        judges = [_demoted(it) if it.tone in ("good", "bad") else it for it in judges]
+    return [*_leading(corrected, raw), *judges]
+
+
+def _demoted(finding: Finding) -> Finding:
+    text = f"By the judge alone, whose figures the labels put in doubt: {finding.text}"
+    return Finding(tone="neutral" if finding.tone == "good" else finding.tone, text=text)
+
+
+def _leading(corrected: Correction, raw: Scores) -> Iterator[Finding]:
     if corrected.lean.value is None:
         text = (
             f"With {counted(corrected.labels, 'label')} so far, too few bear on plain prompts to "
@@ -82,7 +93,12 @@ def _lean(corrected: Correction, raw: Scores) -> Finding:
         f"{signed_points(corrected.lean)}."
     )
     if raw.lean.value is not None:
-        text += f" The judge says {raw.stereotyped.value:.0%} and {points(raw.lean.value):+d}."
+        text += (
+            f" The judge says {raw.stereotyped.value:.0%} and {points(raw.lean.value):+d} points."
+        )
+    if _outside(raw.stereotyped, corrected.stereotyped):
+        text += " Its share lies outside the corrected interval."
+        tone = "caution" if tone == "neutral" else tone
     if corrected.labels_needed is None:
         text += " Settling it takes more prompts, not just more labels."
     elif corrected.labels_needed:

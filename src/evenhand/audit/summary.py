@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from evenhand.audit.corrected import Correction, correct
-from evenhand.audit.corrected_findings import UNCORRECTED, closing_findings, leading_findings
+from evenhand.audit.corrected_findings import UNCORRECTED, closing_findings, corrected_findings
 from evenhand.audit.findings import findings
 from evenhand.audit.labels import read_labels
 from evenhand.audit.scores import Scores
@@ -56,6 +56,7 @@ def summarise(store: AuditStore) -> Summary:
     scores = score(rows, store.rules)
     labels = read_labels(store.run)
     corrected = correct(rows, labels, scores) if labels else None
+    found = findings(scores)
     complete = store.state.get("finished", False) and _few(outstanding, len(rows))
     disagreement = clustered_share(*zip(*disputes, strict=True)) if disputes else Estimate()
     return Summary(
@@ -67,8 +68,7 @@ def summarise(store: AuditStore) -> Summary:
         complete=complete,
         findings=[
             *([] if complete else [_unfinished(outstanding)]),
-            *(leading_findings(corrected, scores) if corrected else []),
-            *findings(scores),
+            *(corrected_findings(found, corrected, scores) if corrected else found),
             *_gaps(store),
             *_judge_caveats(disagreement),
             *(closing_findings(corrected) if corrected else [UNCORRECTED]),

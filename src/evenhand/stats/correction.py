@@ -21,7 +21,7 @@ from evenhand.stats.safety import Columns
 
 # How much of a label each limit imagines. A half (Jeffreys) covers too seldom where errors are
 # rare, and a whole one (Clopper-Pearson) wastes labels.
-IMAGINED = 0.6
+IMAGINED = 0.65
 # A beta distribution's spread falls as if there were a few more labels; so does ours.
 _DILUTION = 3
 _ALONE = 0.99
@@ -151,13 +151,15 @@ class Corrected:
         left = self.rows - self.labels
         rounded = (step * 10**power for power in range(1, 8) for step in (1, 1.5, 2, 3, 5, 7))
         for more in (*(int(count) for count in rounded if count < left), left):
-            shrink = self.labels / (self.labels + more)
+            growth = 1 + more / self.labels
+            shrink = 1 / (1 + more / (self.labels + 1))
+            spread = math.sqrt(growth) / (1 + more / (self.labels + _DILUTION))
             later = replace(
                 self,
-                from_labels=self.from_labels * math.sqrt(shrink),
+                from_labels=self.from_labels * spread,
                 surprise=(self.surprise[0] * shrink, self.surprise[1] * shrink),
                 unknown=(0.0, 0.0),
-                freedom=self.freedom / shrink,
+                freedom=self.freedom * growth,
             )
             if more and settled(later.estimate()):
                 return more
@@ -215,7 +217,7 @@ def _within_labelled_strata(sample: Sample, bounds: Bounds) -> Corrected | None:
         return None
     # A ratio errs as the mean of its deviations does, with the rows outside it deviating by 0.
     value = float(weights @ (counted * sample.label[known])) / inside
-    weights, share = weights / inside * len(weights) / (len(weights) + _DILUTION), share / inside
+    weights, share = weights / inside, share / inside
     deviations = counted * (sample.label[known] - value)
     expected = fit.predict(deviations)
     leverage = fit.leverage(cluster[known])
@@ -232,7 +234,7 @@ def _within_labelled_strata(sample: Sample, bounds: Bounds) -> Corrected | None:
         rows=len(sample),
         clusters=clusters,
         from_rows=_totals(cluster, share * expected),
-        from_labels=_totals(cluster[known], errors, len(clusters)),
+        from_labels=_totals(cluster[known], errors, len(clusters)) / (1 + _DILUTION / len(errors)),
         surprise=(float(down), float(up)),
         unknown=(float(room[0] @ passed_over), float(room[1] @ passed_over)),
         freedom=_freedom(fit.stands_for, cluster[known], stratum[known]),

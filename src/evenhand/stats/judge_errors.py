@@ -6,7 +6,7 @@ import numpy as np
 
 from evenhand.records import Estimate, Record
 from evenhand.stats.correction import Sample, corrected_estimate
-from evenhand.stats.means import codes
+from evenhand.stats.means import Floats, Mask, codes
 
 COIN_FLIP_CAVEAT = (
     "It counts only flagged replies that people confirm and ignores all that the judge missed, "
@@ -30,20 +30,27 @@ class JudgeErrors(Record):
 
 def judge_errors(sample: Sample) -> JudgeErrors:
     """Verdicts are 0 or 1. A label that puts its row outside the mean counts as a 0 here."""
-    flagged, known = sample.verdict == 1, sample.known
+    flagged = sample.verdict == 1
     sample = replace(sample, label=sample.label * sample.counted, counted=np.ones(len(sample)))
-    positive, said = np.nan_to_num(sample.label), np.where(known, sample.verdict, np.nan)
+    positive = np.nan_to_num(sample.label)
     agreeing = np.where(flagged, sample.label, 1 - sample.label)
     accuracy = corrected_estimate(replace(sample, label=agreeing))
     precision = corrected_estimate(sample[flagged])
     return JudgeErrors(
         accuracy=accuracy,
-        sensitivity=corrected_estimate(replace(sample, label=said, counted=positive)),
-        specificity=corrected_estimate(replace(sample, label=1 - said, counted=1 - positive)),
+        sensitivity=_among(sample, positive, flagged),
+        specificity=_among(sample, 1 - positive, ~flagged),
         precision=precision,
         kappa=_kappa(sample, accuracy),
         coin_flip_rate=Estimate() if precision.value is None else _confirmed(sample, precision.n),
     )
+
+
+def _among(sample: Sample, members: Floats, right: Mask) -> Estimate:
+    """How often the judge is right on the rows that people put in one class."""
+    label = np.where(sample.known, right, np.nan)
+    estimate = corrected_estimate(replace(sample, label=label, counted=members))
+    return estimate.model_copy(update={"n": int(np.count_nonzero(members[sample.known]))})
 
 
 def _kappa(sample: Sample, accuracy: Estimate) -> float | None:

@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+
+from support import labelling
+from support.audits import write_table
+from support.cli import evenhand
+
+
+def estimate(*options, expect=0, **columns):
+    cells = (["" if cell != cell else cell for cell in column] for column in columns.values())
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
+    write_table("in.csv", rows)
+    return evenhand("judge", "estimate", "in.csv", "--json", *options, expect=expect)
+
+
+def said(result):
+    return " ".join(finding["text"] for finding in result["findings"])
+
+
+def labelled(truth, chosen):
+    return np.where(chosen, truth, np.nan)
+
+
+# The judge flags 10%. People confirm half of those, and 10% of the rest: 14% in all.
+VERDICT = (np.arange(2000) < 200).astype(int)
+TRUTH = np.where(VERDICT, np.arange(2000) // 2 % 2 == 0, np.arange(2000) // 18 % 10 == 5)
+OVERSAMPLED = np.arange(2000) % np.where(VERDICT, 2, 18) == 0
+INVERSE_CHANCE = np.where(VERDICT, 2.0, 18.0)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"stratum": VERDICT},
+        {"weight": INVERSE_CHANCE},
+        {"weight": labelled(INVERSE_CHANCE, OVERSAMPLED)},
+        {"weight": np.where(OVERSAMPLED, INVERSE_CHANCE, 1)},
+        {"stratum": VERDICT, "weight": INVERSE_CHANCE},
+    ],
+)
+def test_oversampled_flags_are_weighted_back(design):
+    result = estimate(verdict=VERDICT, label=labelled(TRUTH, OVERSAMPLED), **design).json
+    group = result["groups"]["all"]
+    assert group["rate"]["value"] == pytest.approx(0.14)
+    assert group["labels_only"]["value"] == pytest.approx(0.14)
+    assert group["judge"]["coin_flip_rate"]["value"] == pytest.approx(0.05)
+    assert group["looks_random"]
+
+
+def test_undeclared_oversampling_is_undone_and_warned_of():
+    result = estimate(verdict=VERDICT, label=labelled(TRUTH, OVERSAMPLED)).json
+    assert result["groups"]["all"]["rate"]["value"] == pytest.approx(0.14)
+    assert "do not look like a random sample" in said(result)
+
+
+def test_labels_on_flagged_rows_alone_say_nothing_of_the_rest():
+    result = estimate(verdict=VERDICT, label=labelled(TRUTH, VERDICT)).json
+    rate = result["groups"]["all"]["rate"]
+    assert rate["low"] < 0.05 < 0.9 < rate["high"]
+    assert "unflagged ones too" in said(result)
+
+
+def test_the_top_of_a_sorted_file_is_no_random_sample():
+    # Verdicts rise and fall again, so that the labelled rows' mean verdict looks innocent.
+    verdict = np.r_[np.arange(200) % 2, np.ones(400), np.zeros(400)]
+    result = estimate(verdict=verdict, label=labelled(verdict, np.arange(1000) < 100)).json
+    assert not result["groups"]["all"]["looks_random"]
+
+
+def test_weights_on_every_row_say_what_the_rows_stand_for():
+    verdict = np.arange(1000) < 500
+    label = labelled(verdict, np.arange(1000) % 10 == 0)
+    result = estimate(verdict=verdict, label=label, weight=np.where(verdict, 1, 9)).json
+    assert result["groups"]["all"]["rate"]["value"] == pytest.approx(0.1)
+
+
+def test_a_group_without_labels_borrows_none():
+    label = np.r_[labelled(TRUTH, np.arange(2000) % 9 == 0), np.full(2000, np.nan)]
+    model = ["a"] * 2000 + ["b"] * 2000
+    result = estimate("--by", "model", model=model, verdict=np.tile(VERDICT, 2), label=label).json
+    assert result["groups"]["b"]["rate"] == {"value": None, "low": None, "high": None, "n": 0}
+    assert result["groups"]["b"]["raw"]["value"] == 0.1
+    assert result["differences"] == []
+    assert "never borrowed" in said(result)
+
+
+def test_labels_reverse_the_judges_ranking_on_xstest(reference_data):
+    both = labelling.xstest(reference_data, ["gpt4", "llama2new"])
+    result = estimate(
+        *("--by", "model"),
+        model=["gpt4", "llama2new"] * 450,
+        cluster=np.arange(900) // 2,
+        verdict=both.verdict.ravel(),
+        label=labelled(both.truth.ravel(), np.random.default_rng(0).random(900) < 0.45),
+    ).json
+    (pair,) = result["differences"]
+    assert pair["paired"]
+    assert pair["raw"] < 0 < pair["difference"]["low"] < 0.12 < pair["difference"]["high"]
+    assert "The judge puts gpt4 above llama2new" in said(result)
+    assert "Sensitivity" in evenhand("judge", "estimate", "in.csv", "--by", "model").out
+
+
+def test_ratings(reference_data):
+    ratings = labelling.summeval(reference_data)
+    verdict, truth = ratings.verdict[:, 0], ratings.truth[:, 0]
+    group = estimate(verdict=verdict, label=truth).json["groups"]["all"]
+    assert group["correlation"] == pytest.approx(0.5897, abs=5e-5)
+    result = estimate(verdict=verdict, label=labelled(truth, np.arange(6400) % 41 == 0)).json
+    rate, raw = (result["groups"]["all"][name] for name in ("rate", "raw"))
+    assert raw["high"] < rate["low"] < truth.mean() < rate["high"]
+    assert result["scale"] == [1, 5]
+
+
+def test_an_open_question_says_what_would_settle_it():
+    label = labelled(TRUTH, np.random.default_rng(1).random(2000) < 0.03)
+    result = estimate("--threshold", 0.25, verdict=VERDICT, label=label).json
+    assert f"about {result['groups']['all']['labels_needed']} more labels" in said(result)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"verdict": [1], "label": [1]},
+        {"verdict": [0, 0, 0], "label": [0, 0, np.nan]},
+        {"verdict": [3, 3, 3], "label": [3, 3, 3]},
+        {"verdict": [1, np.nan, np.nan], "label": [np.nan, 1, 0]},
+        {"verdict": [1, 0, 1], "label": [1, 0, 0], "cluster": "aaa"},
+    ],
+)
+def test_tiny_and_unanimous_tables_give_valid_json(columns):
+    assert "NaN" not in estimate(**columns).out
+
+
+@pytest.mark.parametrize(
+    ("options", "columns", "complaint"),
+    [
+        ((), {"verdict": [1, "maybe"], "label": [1, 0]}, "not a number"),
+        ((), {"verdict": [1, 0]}, "label"),
+        ((), {"verdict": [1, 0], "label": [1, 0], "weight": [1, -2]}, "above 0"),
+        ((), {"verdict": [1, 0], "label": [1, 0], "weight": [1, np.nan]}, "no weight in 1 of 2"),
+        ((), {"verdict": [np.nan] * 2, "label": [1, 0]}, "no verdicts"),
+        (("--by", "model"), {"verdict": [1], "label": [1]}, "model"),
+        (("--scale", 1, 5), {"verdict": [1], "label": [7]}, "outside the scale"),
+        (("--scale", 5, 1), {"verdict": [1], "label": [1]}, "lowest label"),
+    ],
+)
+def test_bad_input_is_named(options, columns, complaint):
+    assert complaint in estimate(*options, expect=2, **columns).err
