@@ -75,9 +75,9 @@ def _spread(
     """
     turns = sorted(variants, key=lambda variant: variant.name)
     walks = []
-    for variant in turns:
-        offset = variants.index(variant)
-        prompts = _take_turns(_rotate(cell, offset) for cell in _rotate(cells, offset))
+    for turn, variant in enumerate(turns):
+        own_cells = _rotate(cells, variants.index(variant))
+        prompts = _take_turns(_rotate(cell, turn) for cell in own_cells)
         walks.append([(orders, variant) for orders in prompts])
     return _take_turns(walks)
 

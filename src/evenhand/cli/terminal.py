@@ -82,6 +82,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 def figure(estimate: Estimate, form: str = ".2f") -> str:
     if estimate.value is None:
         return "-"
+    form = form.replace(".", "z.")
     return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
 
 
