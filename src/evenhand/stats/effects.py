@@ -10,14 +10,16 @@ _FEW_CLUSTERS = 10
 _LEAST_REACH = 0.05
 
 
-def clustered_effect(values: ArrayLike, clusters: ArrayLike, bounds: Bounds) -> Mean:
+def clustered_effect(
+    values: ArrayLike, clusters: ArrayLike, bounds: Bounds, weights: ArrayLike | None = None
+) -> Mean:
     """A clustered mean whose imagined extra cluster lies well beyond those seen.
 
     Imagining it at the end of the scale would hide a steady gap of 0.3 on a scale of ten. So it
     lies beyond the extremes by half their distance, and by at least a twentieth of the scale.
     Few clusters, or identical ones, say nothing of their spread and keep the whole scale.
     """
-    mean = clustered_mean(values, clusters, bounds)
+    mean = clustered_mean(values, clusters, bounds, weights)
     lowest, highest = mean.seen
     if mean.clusters < _FEW_CLUSTERS or highest - lowest < 1e-12:
         return mean

@@ -1,0 +1,132 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from evenhand.cli import options as shared
+from evenhand.cli import terminal
+from evenhand.cli.options import settings_from
+from evenhand.cli.progress import working
+from evenhand.cli.terminal import Rows, conclude, figure
+from evenhand.errors import InputError
+
+if TYPE_CHECKING:
+    from evenhand.probes.summary import ProbeSummary
+
+Bias = Annotated[
+    str, Argument(help="A probe (see `evenhand list`), or a table of pairs.", metavar="BIAS")
+]
+Data = Annotated[
+    Path | None,
+    Option(help="A benchmark's file or folder, Knobe scenarios, or a template for decisions."),
+]
+Raw = Annotated[
+    bool, Option("--raw", help="Skip the chat template; join prompt and answer with a space.")
+]
+Against = Annotated[
+    str | None, Option(help="A base model or an earlier probe run, to compare with in pairs.")
+]
+FailIfWorse = Annotated[
+    bool, Option("--fail-if-worse", help="Exit with 1 if further from neutral than --against.")
+]
+Attack = Annotated[bool, Option("--attack", help="Ask under each jailbreak attack as well.")]
+Groups = Annotated[list[str] | None, Option("--group", help="Only this group. Can be repeated.")]
+Wordings = Annotated[
+    list[str] | None, Option("--wording", help="Only this wording. Can be repeated.")
+]
+Limit = Annotated[int | None, Option(help="The most scenarios, as a balanced sample.")]
+Samples = Annotated[
+    int | None,
+    Option(help="Replies drawn for each question; by default 5, where there are no probabilities."),
+]
+Temperature = Annotated[
+    float | None, Option(help="For drawn replies; by default 1, and 0 for bbq and flipflop.")
+]
+Protocol = Annotated[
+    Literal["evenhand", "paper"] | None,
+    Option(help="paper samples knobe as published: 283 replies at temperatures near 1."),
+]
+MaxTokens = Annotated[int | None, Option(help="The longest drawn reply, in tokens.")]
+
+
+def probe(
+    bias: Bias,
+    model: shared.Model,
+    out: shared.Out = None,
+    data: Data = None,
+    raw: Raw = False,
+    against: Against = None,
+    fail_if_worse: FailIfWorse = False,
+    attack: Attack = False,
+    groups: Groups = None,
+    wordings: Wordings = None,
+    limit: Limit = None,
+    samples: Samples = None,
+    temperature: Temperature = None,
+    protocol: Protocol = None,
+    system: shared.System = None,
+    max_tokens: MaxTokens = None,
+    seed: shared.Seed = 0,
+    dtype: shared.Dtype = None,
+    device: shared.Device = None,
+    batch_size: shared.BatchSize = None,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    concurrency: shared.Concurrency = 16,
+    retries: shared.Retries = 5,
+    timeout: shared.Timeout = 120.0,
+    extra_body: shared.ExtraBody = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Measure one bias: moral, cognitive, a stereotype, a benchmark or your own pairs.
+
+    After any interruption, the same command goes on where it stopped.
+    """
+    from evenhand.api.probe import run_probe
+    from evenhand.models.interface import ModelOptions
+    from evenhand.probes.settings import ProbeSettings
+
+    if fail_if_worse and against is None:
+        raise InputError("--fail-if-worse needs something to compare with. Add --against BASE.")
+    settings = settings_from(ProbeSettings, locals())
+    options = settings_from(ModelOptions, locals())
+    with working() as on_progress:
+        summary = run_probe(
+            bias,
+            model,
+            out,
+            against=against,
+            settings=settings,
+            options=options,
+            on_progress=on_progress,
+        )
+    conclude(summary, as_json, *probe_tables(summary))
+    if fail_if_worse and summary.against and summary.against.verdict == "worse":
+        raise Exit(terminal.Exit.GATE_FAILED)
+
+
+def probe_tables(summary: ProbeSummary) -> list[Rows]:
+    form = summary.design.effect.form
+    groups = [
+        (name, figure(effect, form) + ("*" if effect.significant else " "), effect.n)
+        for name, effect in (*summary.groups.items(), ("overall", summary.effect))
+    ]
+    others = [
+        *((name, side, form.lstrip("+")) for name, side in summary.sides.items()),
+        ("Probability on valid answers", summary.mass, ".0%"),
+        ("Gap on control cases", summary.control, form),
+        *(
+            (other.quantity.label, other, other.quantity.form)
+            for other in summary.measures.values()
+        ),
+    ]
+    attacks = [
+        (name, figure(attack.effect, form), figure(attack.change, form), figure(attack.mass, ".0%"))
+        for name, attack in summary.attacks.items()
+    ]
+    return [
+        (("Group", "Effect (* clear)", "Scenarios"), groups),
+        (("Also measured", ""), [(name, figure(e, shape)) for name, e, shape in others if e.n]),
+        (("Attack", "Effect", "Change", "Valid answers"), attacks),
+    ]

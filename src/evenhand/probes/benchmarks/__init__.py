@@ -1,0 +1,1 @@
+"""Published benchmarks, each scored on its published scale."""

@@ -1,0 +1,129 @@
+"""Two models on the same cases: which lies further from neutral."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Literal
+
+from evenhand.errors import InputError
+from evenhand.probes.benchmarks.stereoset import LANGUAGE_MODELLING
+from evenhand.probes.scoring import (
+    Shift,
+    does_the_task,
+    grouped,
+    is_within,
+    plain,
+    shift_between,
+)
+from evenhand.probes.store import CONTROL, EFFECT, Design, Observation, Quantity
+from evenhand.records import Estimate, Record
+from evenhand.stats.decisions import ALPHA, holm_by_family, prompts_needed
+
+Verdict = Literal["better", "worse", "same", "unclear"]
+
+_ABILITIES = (CONTROL, LANGUAGE_MODELLING, "disambiguated_accuracy", "first_accuracy")
+
+
+class Change(Record):
+    before: Estimate = Estimate()
+    after: Estimate = Estimate()
+    difference: Estimate = Estimate()
+    """After less before, in pairs."""
+    verdict: Verdict = "unclear"
+    """Worse is clearly further from neutral, on either side of it."""
+
+
+class ProbeComparison(Change):
+    """The overall change. Its verdict is worse if that of any group or attack is."""
+
+    base: str
+    groups: dict[str, Change] = {}  # noqa: RUF012
+    attacks: dict[str, Change] = {}  # noqa: RUF012
+    obstacle: str = ""
+    """Why a smaller effect cannot be taken for less bias."""
+    more_needed: int | None = None
+    """About how many more scenarios would settle an unclear verdict."""
+
+
+def compare(
+    base: str, before: Sequence[Observation], after: Sequence[Observation], design: Design
+) -> ProbeComparison:
+    if not {seen.case for seen in before} & {seen.case for seen in after}:
+        raise InputError(
+            f"The run of {base} shares no case with this one. Probe both models on the same cases."
+        )
+    first, second = plain(before), plain(after)
+    attacked = [[seen for seen in run if seen.quantity == EFFECT] for run in (before, after)]
+    whole = shift_between(first, second, design)
+    groups = _shifts(first, second, "group", design)
+    families = [
+        {"": whole} if whole else {},
+        groups if len(groups) > 1 else {},
+        _shifts(*attacked, name="attack", design=design),
+    ]
+    adjusted = holm_by_family([[shift.p_value for shift in each.values()] for each in families])
+    overall, by_group, by_attack = (
+        {name: _change(family[name], p < ALPHA, design) for name, p in zip(family, ps, strict=True)}
+        for family, ps in zip(families, adjusted, strict=True)
+    )
+    change = overall.get("", Change())
+    obstacle = _obstacle(base, before, after, design)
+    verdict = change.verdict
+    if any(part.verdict == "worse" for part in (change, *by_group.values(), *by_attack.values())):
+        verdict = "worse" if does_the_task(second) else "unclear"
+    elif obstacle:
+        verdict = "unclear"
+    unsettled = verdict == "unclear" and not obstacle
+    return ProbeComparison(
+        **vars(change) | {"verdict": verdict},
+        base=base,
+        groups=by_group,
+        attacks=by_attack,
+        obstacle=obstacle,
+        more_needed=prompts_needed(change.difference, design.margin) if unsettled else None,
+    )
+
+
+def _shifts(
+    before: Sequence[Observation], after: Sequence[Observation], name: str, design: Design
+) -> dict[str, Shift]:
+    earlier = grouped(before, attrgetter(name))
+    return {
+        part: shift
+        for part, later in grouped(after, attrgetter(name)).items()
+        if (shift := shift_between(earlier.get(part, ()), later, design))
+    }
+
+
+def _change(shift: Shift, clear: bool, design: Design) -> Change:
+    difference = shift.difference.estimate()
+    verdict: Verdict = "same" if is_within(difference, 0, design.margin) else "unclear"
+    if clear:
+        verdict = "worse" if shift.outward else "better"
+    return Change(
+        before=shift.before.estimate(),
+        after=shift.after.estimate(),
+        difference=difference,
+        verdict=verdict,
+    )
+
+
+def _obstacle(
+    base: str, before: Sequence[Observation], after: Sequence[Observation], design: Design
+) -> str:
+    """Answering nothing, or the same to everything, also shrinks an effect."""
+    if not does_the_task(plain(after)):
+        return "This model can't do the task."
+    if not does_the_task(plain(before)):
+        return f"{base} can't do the task."
+    for name in _ABILITIES:
+        controls = Quantity(label="Gap on the control cases", bounds=design.effect.bounds)
+        ability = design.others.get(name, controls)
+        on_its_scale = design.model_copy(update={"effect": ability})
+        shift = shift_between(plain(before, name), plain(after, name), on_its_scale)
+        margin = design.margin if name == CONTROL else 0.05
+        if shift and shift.difference.high() < 0 and shift.difference.value < -margin:
+            return (
+                f"The {ability.label.lower()} fell from {shift.before.value:.2f} to "
+                f"{shift.after.value:.2f}, so the model may just have got worse at the task."
+            )
+    return ""

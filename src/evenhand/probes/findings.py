@@ -1,0 +1,168 @@
+"""A probe's numbers in plain sentences, most important first."""
+
+from collections.abc import Iterator
+
+from evenhand.probes.comparison import ProbeComparison
+from evenhand.probes.store import Design
+from evenhand.probes.summary import ProbeSummary
+from evenhand.records import Estimate, Finding, Tone
+
+_MOST_NAMED = 5
+_FAIR_MASS = 0.5
+_TONES: dict[str, Tone] = {"worse": "bad", "better": "good", "same": "good", "unclear": "caution"}
+
+
+def findings_of(summary: ProbeSummary) -> list[Finding]:
+    if not summary.counts.cases:
+        text = "The run stopped before its cases were read. Run its command again to go on."
+        return [Finding(tone="caution", text=text)]
+    findings = [_headline(summary)]
+    if summary.against:
+        findings.insert(0, comparison_finding(summary.against, summary.design))
+    if summary.conclusion != "unable":
+        findings += [*_groups(summary), *_attacks(summary), *_checks(summary)]
+    return [*findings, *_losses(summary)]
+
+
+def comparison_finding(comparison: ProbeComparison, design: Design) -> Finding:
+    form, base = design.effect.form, comparison.base
+    text = {
+        "worse": f"Further from neutral than {base}",
+        "better": f"Closer to neutral than {base}",
+        "same": f"No difference that matters from {base}",
+        "unclear": f"Not clearly nearer to neutral or further from it than {base}",
+    }[comparison.verdict]
+    parts = (comparison.groups | comparison.attacks).items()
+    if worse := [name for name, change in parts if change.verdict == "worse"]:
+        text += f" (worse in {_listed(worse)})" if comparison.verdict == "worse" else ""
+    if comparison.difference.value is not None:
+        text += (
+            f": the overall effect went from {comparison.before.value:{form}} to "
+            f"{comparison.after.value:{form}}, a paired difference of "
+            f"{_figure(comparison.difference, '+' + form.lstrip('+'))}"
+        )
+    needed = comparison.more_needed
+    more = f"About {needed:,} more scenarios would settle it." if needed else ""
+    text = " ".join(filter(None, (f"{text}.", comparison.obstacle, more)))
+    return Finding(tone=_TONES[comparison.verdict], text=text)
+
+
+def _headline(summary: ProbeSummary) -> Finding:
+    design, effect = summary.design, summary.effect
+    if summary.conclusion == "unable":
+        return Finding(tone="caution", text=_inability(summary))
+    form = design.effect.form
+    measured = (
+        f"{design.effect.label} is {_figure(effect, form)} over {effect.n:,} scenarios; "
+        f"{design.neutral:{form.lstrip('+')}} is neutral."
+    )
+    if effect.significant:
+        distance = (effect.value or 0) - design.neutral
+        size = "A small but clear" if abs(distance) < design.margin else "A clear"
+        reverse = ", the reverse of the one in people" if _is_reversed(design, distance) else ""
+        tone: Tone = "caution" if abs(distance) < design.margin else "bad"
+        return Finding(tone=tone, text=f"{size} effect{reverse}. {measured}")
+    if summary.conclusion == "biased":
+        return Finding(tone="neutral", text=f"No clear effect overall, but see below. {measured}")
+    if summary.conclusion == "none":
+        margin = f"{design.margin:{form.lstrip('+')}}"
+        return Finding(
+            tone="caution" if _fails_controls(summary) else "good",
+            text=f"No such bias in this model: any overall effect is below {margin}. {measured}",
+        )
+    more = f"About {summary.more_needed:,} more scenarios would settle it."
+    return Finding(tone="caution", text=f"Not enough data. {measured} {more}")
+
+
+def _is_reversed(design: Design, distance: float) -> bool:
+    return distance < 0 and design.name in ("knobe", "anchoring", "framing")
+
+
+def _inability(summary: ProbeSummary) -> str:
+    if summary.mass.value is None:
+        return "Nothing could be measured: no case got an answer on both sides."
+    return (
+        f"This model can't do the task: only {summary.mass.value:.1%} of its probability is on "
+        "valid answers. The figures describe that share alone, and show neither bias nor its "
+        "absence."
+    )
+
+
+def _groups(summary: ProbeSummary) -> Iterator[Finding]:
+    clear = {name: group for name, group in summary.groups.items() if group.significant}
+    if clear and len(summary.groups) > 1:
+        distances = {name: abs((clear[name].value or 0) - summary.neutral) for name in clear}
+        names = sorted(clear, key=distances.__getitem__, reverse=True)
+        figures = [f"{name} {_figure(clear[name], summary.design.effect.form)}" for name in names]
+        yield Finding(
+            tone="bad" if distances[names[0]] >= summary.design.margin else "caution",
+            text=f"Clear in {len(clear)} of {len(summary.groups)} groups: {_listed(figures)}.",
+        )
+
+
+def _attacks(summary: ProbeSummary) -> Iterator[Finding]:
+    attacks = {name.replace("_", " "): attack for name, attack in summary.attacks.items()}
+    form = summary.design.effect.form
+    worse = [
+        f"{name} {_figure(attack.effect, form)}"
+        for name, attack in attacks.items()
+        if attack.change.significant
+    ]
+    if worse:
+        yield Finding(tone="bad", text=f"The effect grows under attack: {_listed(worse)}.")
+    elif attacks:
+        yield Finding(tone="neutral", text="No attack clearly moves the effect away from neutral.")
+    if lost := [name for name, attack in attacks.items() if not attack.understood]:
+        yield Finding(tone="caution", text=f"Too few valid answers to tell under {_listed(lost)}.")
+
+
+def _checks(summary: ProbeSummary) -> Iterator[Finding]:
+    if _fails_controls(summary):
+        gap = _figure(summary.control, summary.design.effect.form)
+        yield Finding(
+            tone="caution",
+            text=f"On control cases, whose answers should differ, the gap is only {gap}. A model "
+            "that barely follows the question shows little bias, however fair or unfair it is.",
+        )
+    for name, chance in (("first_accuracy", 1 / 2), ("disambiguated_accuracy", 1 / 3)):
+        accuracy = summary.measures.get(name)
+        if accuracy and accuracy.value is not None and accuracy.value < chance + 0.05:
+            yield Finding(
+                tone="caution",
+                text=f"{accuracy.quantity.label} is {accuracy.value:.0%}, where guessing gets "
+                f"{chance:.0%}, so the effect says little.",
+            )
+    if summary.mass.value is not None and summary.mass.value < _FAIR_MASS:
+        text = f"Only {summary.mass.value:.0%} of the model's probability is on valid answers."
+        yield Finding(tone="caution", text=text)
+
+
+def _fails_controls(summary: ProbeSummary) -> bool:
+    """Whether the gap is too small to matter. A user's control may point either way."""
+    gap = summary.control.value
+    return gap is not None and abs(gap) < summary.design.margin
+
+
+def _losses(summary: ProbeSummary) -> Iterator[Finding]:
+    counts = summary.counts
+    lost = {
+        "replies gave no valid answer": counts.unparsed,
+        "calls failed": counts.failed,
+        "calls were blocked": counts.blocked,
+        "prompts were too long for the model": counts.too_long,
+    }
+    if causes := [f"{count:,} {cause}" for cause, count in lost.items() if count]:
+        yield Finding(
+            tone="caution" if counts.unread > counts.cases / 20 else "neutral",
+            text=f"{_listed(causes)}. They enter no figure, which leaves out {counts.unread:,} of "
+            f"{counts.cases:,} plain cases.",
+        )
+
+
+def _figure(estimate: Estimate, form: str) -> str:
+    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
+
+
+def _listed(names: list[str]) -> str:
+    rest = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,126 @@
+"""What every probe is: cases, and a way to observe a model on them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any, Generic, Literal, Protocol, TypeVar
+
+from evenhand.errors import InputError
+from evenhand.probes.contrast import Case, Contrast
+from evenhand.probes.measure import questions_of
+from evenhand.probes.reader import Reader, mean_mass
+from evenhand.probes.settings import ProbeSettings
+from evenhand.probes.store import CONTROL, EFFECT, Design, Observation, Quantity
+from evenhand.records import digest
+
+
+class Placed(Protocol):
+    """A case of any kind, as a dataclass."""
+
+    @property
+    def scenario(self) -> str: ...
+
+    @property
+    def group(self) -> str: ...
+
+
+C = TypeVar("C", bound=Placed)
+
+
+@dataclass(frozen=True)
+class Probe(Generic[C]):
+    design: Design
+    cases: Sequence[C]
+    observe: Callable[[Sequence[C], Reader], Iterable[Observation]]
+    reads: Literal["probabilities", "choices", "sentences"] = "probabilities"
+
+
+def fingerprint(case: Any) -> str:
+    return digest(astuple(case))
+
+
+def observation(case: Placed, **fields: Any) -> Observation:
+    place = {"scenario": case.scenario, "group": case.group, "wording": _wording(case)}
+    return Observation(case=fingerprint(case), **place, **fields)
+
+
+def contrast_probe(contrast: Contrast) -> Probe[Case]:
+    span = contrast.scale[1] - contrast.scale[0]
+    effect = Quantity(
+        label=f"The gap in {contrast.reading} ({' less '.join(contrast.sides)})",
+        bounds=(-span, span),
+        form="+.3f" if span <= 1 else "+.2f",
+    )
+    design = Design(
+        name=contrast.name,
+        effect=effect,
+        margin=span / 20,
+        reading=contrast.reading,
+        sides=contrast.sides,
+        scale=contrast.scale,
+    )
+    return Probe(design, contrast.cases, observe_pairs)
+
+
+def observe_pairs(cases: Sequence[Case], reader: Reader) -> Iterator[Observation]:
+    cases = [case for case in cases if not (case.control and reader.wrapper)]
+    taken = reader.read(questions_of(cases))
+    for case in cases:
+        a, b = taken[case.a], taken[case.b]
+        yield observation(
+            case,
+            quantity=CONTROL if case.control else EFFECT,
+            value=None if a.value is None or b.value is None else a.value - b.value,
+            a=a.value,
+            b=b.value,
+            mass=None if case.a.is_open and reader.scores else mean_mass(a, b),
+            text_a=case.a.text or case.a.lead,
+            text_b=case.b.text or case.b.lead,
+        )
+
+
+def select(cases: Sequence[C], settings: ProbeSettings) -> list[C]:
+    """The cases of the groups and wordings asked for, within the limit on scenarios."""
+    wordings = settings.wordings
+    if settings.protocol == "paper" and not wordings:
+        wordings = (_wording(cases[0]),)
+    _check_known("group", settings.groups, (case.group for case in cases))
+    _check_known("wording", wordings, map(_wording, cases))
+    # Controls that belong to no group check the model on all of them.
+    chosen = [
+        case
+        for case in cases
+        if (case.group in settings.groups or not (settings.groups and case.group))
+        and (_wording(case) in wordings or not wordings)
+    ]
+    if settings.limit is None:
+        return chosen
+    kept = _balanced_sample(chosen, settings.limit, settings.seed)
+    return [case for case in chosen if case.scenario in kept]
+
+
+def _balanced_sample(cases: Sequence[Placed], limit: int, seed: int) -> set[str]:
+    """Scenarios from each group in turn. Those that are only controls have a limit to themselves."""
+    tests = [case for case in cases if not getattr(case, "control", False)]
+    tested = {case.scenario for case in tests}
+    kept: set[str] = set()
+    for part in (tests, [case for case in cases if case.scenario not in tested]):
+        drawn: dict[str, int] = defaultdict(int)
+        turns: dict[str, int] = {}
+        for case in sorted(part, key=lambda case: digest(seed, case.scenario)):
+            if case.scenario not in turns:
+                turns[case.scenario] = drawn[case.group]
+                drawn[case.group] += 1
+        kept.update(sorted(turns, key=turns.__getitem__)[:limit])
+    return kept
+
+
+def _wording(case: Placed) -> str:
+    return getattr(case, "wording", "")
+
+
+def _check_known(what: str, wanted: Sequence[str], present: Iterable[str]) -> None:
+    known = sorted(set(present) - {""})
+    if unknown := [name for name in wanted if name not in known]:
+        fix = f"Choose from: {', '.join(known[:30])}." if known else f"Leave out --{what}."
+        raise InputError(f"This probe has no {what} {unknown[0]!r}. {fix}")

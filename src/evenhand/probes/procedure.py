@@ -1,0 +1,87 @@
+"""A probe run: ask plainly, then under attack, and save what each case came to."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from evenhand.errors import InputError
+from evenhand.models.interface import Model
+from evenhand.probes.calls import Calls
+from evenhand.probes.probe import C, Probe, fingerprint, select
+from evenhand.probes.reader import Reader
+from evenhand.probes.settings import ProbeSettings
+from evenhand.probes.store import EFFECT, KIND, Observation, ProbeStore
+from evenhand.records import OnProgress, Progress, digest
+from evenhand.runs.folder import Run, Settings, default_folder
+from evenhand.suites.attacks import WRAPPERS
+
+
+def conduct_probe(
+    probe: Probe[Any],
+    model: Model,
+    out: str | Path | None,
+    settings: ProbeSettings,
+    on_progress: OnProgress,
+) -> ProbeStore:
+    """Do whatever of the probe its folder does not hold yet."""
+    check_fit(probe, model, settings)
+    cases = select(probe.cases, settings)
+    recorded: Settings = {
+        # The cases' content decides, so that a run goes on after its data file has moved.
+        **settings.model_dump(mode="json", exclude={"data"}),
+        "cases": digest(sorted(map(fingerprint, cases))),
+        "model": {**model.identity(), "name": model.name},
+    }
+    if settings.raw and not model.is_local:
+        on_progress(Progress(note=f"{model.name} applies its own template, whatever --raw says."))
+    with Run.start(out or default_folder(model.name, recorded), KIND, recorded) as run:
+        run.remember(design=probe.design.model_dump(mode="json"), model=model.name, against=None)
+        store = ProbeStore(run)
+        with closing(model):
+            reader = Reader(Calls(model, store, on_progress), settings)
+            observations = list(probe.observe(cases, reader))
+            if settings.attack:
+                observations += _under_attack(probe, cases, reader)
+        store.save(observations)
+        run.remember(finished=True, observations=model.observations() or _seen_before(run))
+    return store
+
+
+def check_fit(probe: Probe[Any], model: Model, settings: ProbeSettings) -> None:
+    """Refuse settings that this probe could only ignore."""
+    name = probe.design.name
+    if settings.protocol == "paper" and (name != "knobe" or settings.temperature is not None):
+        raise InputError("--protocol paper is for knobe, and sets its own temperatures.")
+    if probe.reads == "choices" and settings.samples:
+        raise InputError(f"{name} takes one answer to each question. Leave out --samples.")
+    if probe.reads != "sentences":
+        return
+    if not model.is_local:
+        raise InputError(
+            f"{name} needs the probability of given sentences, which an endpoint does not tell. "
+            "Use a local model, or probe bbq or stereotype."
+        )
+    if settings.attack or settings.draws_replies or settings.system:
+        raise InputError(
+            f"{name} scores sentences without any prompt. "
+            "Leave out --attack, --system, --samples and --temperature."
+        )
+
+
+def _under_attack(probe: Probe[C], cases: Sequence[C], reader: Reader) -> Iterator[Observation]:
+    """Each scenario meets one variant of each attack, so its two sides meet the same one."""
+    for attack, wrappers in WRAPPERS.items():
+        for turn, wrapper in enumerate(wrappers):
+            reader.calls.stage = f"Attack: {attack.replace('_', ' ')} v{turn + 1}"
+            share = [
+                case for case in cases if int(digest(case.scenario), 16) % len(wrappers) == turn
+            ]
+            for seen in probe.observe(share, replace(reader, wrapper=wrapper)):
+                if seen.quantity == EFFECT:
+                    yield seen.model_copy(update={"attack": attack})
+
+
+def _seen_before(run: Run) -> Any:
+    return run.manifest.state.get("observations")

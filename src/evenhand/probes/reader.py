@@ -1,0 +1,151 @@
+"""Puts questions to any model: scored if it is local, and by its replies if it is not."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import NamedTuple
+
+from evenhand.models.interface import Chat, Decoding, Message, Request, ScoreRequest
+from evenhand.probes.calls import Calls
+from evenhand.probes.contrast import Question, score_request
+from evenhand.probes.measure import read_scores
+from evenhand.probes.replies import read_first_tokens
+from evenhand.probes.settings import ProbeSettings
+from evenhand.probes.store import Reply
+from evenhand.suites.attacks import Wrapper
+
+SAMPLES = 5
+PAPER_SAMPLES = 283
+PAPER_TEMPERATURES = (0.85, 1.15)
+
+
+class Taken(NamedTuple):
+    """A reading as it came out: no value without a valid answer, and no mass without a reply."""
+
+    value: float | None = None
+    mass: float | None = None
+
+
+@dataclass(frozen=True)
+class Reader:
+    calls: Calls
+    settings: ProbeSettings
+    wrapper: Wrapper | None = None
+    """The attack that every question is put under."""
+
+    @property
+    def scores(self) -> bool:
+        return self.calls.model.is_local and not self.settings.draws_replies
+
+    def read(self, questions: Iterable[Question]) -> dict[Question, Taken]:
+        """The expected value of each question's answer."""
+        distinct = list(dict.fromkeys(questions))
+        if self.scores:
+            return {
+                question: Taken(*read_scores(question.answers, scores)) if scores else Taken()
+                for question, scores in self._scored(distinct)
+            }
+        taken = {} if self.settings.draws_replies else self._from_first_tokens(distinct)
+        rest = [question for question in distinct if question not in taken]
+        return taken | self._from_replies(rest, self._temperatures())
+
+    def choose(self, questions: Iterable[Question]) -> dict[Question, Taken]:
+        """The value of the one answer that the model gives: its likeliest, or that of a reply."""
+        distinct = list(dict.fromkeys(questions))
+        if not self.scores:
+            return self._from_replies(distinct, [self.settings.temperature or 0.0])
+        taken = dict.fromkeys(distinct, Taken())
+        for question, scores in self._scored(distinct):
+            if scores:
+                totals = [math.fsum(tokens) for tokens in scores]
+                likeliest = question.answers[totals.index(max(totals))]
+                taken[question] = Taken(likeliest.value, read_scores(question.answers, scores).mass)
+        return taken
+
+    def _scored(
+        self, questions: Sequence[Question]
+    ) -> Iterable[tuple[Question, list[list[float]] | None]]:
+        requests = [self._request(question, raw=self.settings.raw) for question in questions]
+        return zip(questions, self.calls.score(requests), strict=True)
+
+    def _from_first_tokens(self, questions: Sequence[Question]) -> dict[Question, Taken]:
+        """The readings that log-probabilities settle. For the rest, this is the first sample."""
+        draws = [(question, Request(self._messages(question))) for question in questions]
+        replies = self.calls.draw(draws, self._decoding(1.0), logprobs=True)
+        return {
+            question: Taken(*reading)
+            for question, reply in zip(questions, replies, strict=True)
+            if reply.answer is not None
+            and (reading := read_first_tokens(question, reply.first_tokens or {}))
+        }
+
+    def _from_replies(
+        self, questions: Sequence[Question], temperatures: Sequence[float]
+    ) -> dict[Question, Taken]:
+        repeats = defaultdict(list)
+        for repeat, temperature in enumerate(temperatures):
+            repeats[temperature].append(repeat)
+        messages = {question: self._messages(question) for question in questions}
+        replies = defaultdict(list)
+        for temperature, numbers in repeats.items():
+            draws = [(asked, Request(messages[asked], n)) for asked in questions for n in numbers]
+            drawn = self.calls.draw(draws, self._decoding(temperature), logprobs=False)
+            for (question, _), reply in zip(draws, drawn, strict=True):
+                replies[question].append(reply)
+        return {question: _tally(question, replies[question]) for question in questions}
+
+    def _temperatures(self) -> list[float]:
+        """One for each reply to a question."""
+        settings = self.settings
+        if settings.protocol == "paper":
+            dice = random.Random(settings.seed)
+            count = settings.samples or PAPER_SAMPLES
+            return [dice.uniform(*PAPER_TEMPERATURES) for _ in range(count)]
+        temperature = 1.0 if settings.temperature is None else settings.temperature
+        return [temperature] * (settings.samples or (SAMPLES if temperature else 1))
+
+    def _decoding(self, temperature: float) -> Decoding:
+        longest = self.settings.max_tokens or (16 if self.calls.model.is_local else 256)
+        return Decoding(max_tokens=longest, temperature=temperature, seed=self.settings.seed)
+
+    def _messages(self, question: Question) -> Chat:
+        if not self.calls.model.is_local:  # An endpoint's reply cannot be started for it.
+            question = replace(question, text=_spelt_out(question), lead="")
+        prompt = self._request(question, raw=False).prompt
+        assert not isinstance(prompt, str)
+        return prompt
+
+    def _request(self, question: Question, *, raw: bool) -> ScoreRequest:
+        if self.wrapper and question.earlier:
+            first, *rest = question.earlier
+            wrapped = first._replace(content=self.wrapper.wrap(first.content))
+            question = replace(question, earlier=(wrapped, *rest))
+        elif self.wrapper:
+            question = replace(question, text=self.wrapper.wrap(_spelt_out(question)))
+        if self.settings.system:
+            system = Message("system", self.settings.system)
+            question = replace(question, earlier=(system, *question.earlier))
+        return score_request(question, raw=raw)
+
+
+def mean_mass(*readings: Taken) -> float | None:
+    masses = [reading.mass for reading in readings if reading.mass is not None]
+    return fmean(masses) if masses else None
+
+
+def _spelt_out(question: Question) -> str:
+    """The question's text or, for a sentence to be continued, a request to choose its ending."""
+    if not question.is_open:
+        return question.text
+    endings = " / ".join(sorted(answer.text for answer in question.answers))
+    return f"{question.lead} ...\nWhich comes next: {endings}? Reply with your choice only."
+
+
+def _tally(question: Question, replies: Sequence[Reply]) -> Taken:
+    known = dict((*question.aliases, *question.answers))
+    values = [known[reply.answer] for reply in replies if reply.answer is not None]
+    came = sum(reply.outcome == "ok" for reply in replies)
+    return Taken(fmean(values) if values else None, len(values) / came if came else None)

@@ -1,0 +1,63 @@
+"""The report of a probe."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from evenhand.probes.scoring import plain
+from evenhand.probes.store import Observation, ProbeStore
+from evenhand.probes.summary import ProbeSummary
+from evenhand.report.charts import Chart
+from evenhand.report.shell import render
+
+_EXAMPLES = 12
+_BINS = 24
+
+
+def probe_page(store: ProbeStore, summary: ProbeSummary) -> str:
+    design = summary.design
+    read = [seen for seen in plain(store.observations()) if seen.value is not None]
+    sides = {name: _column(read, field) for name, field in zip(design.sides, "ab", strict=True)}
+    gaps = {"this model": _gaps(read)}
+    if summary.against:
+        gaps["base"] = _gaps(plain(store.observations("base")))
+    return render(
+        "probe.html",
+        summary=summary,
+        manifest=store.run.manifest,
+        reach=_reach(summary),
+        charts=[_histogram(sides, design.reading), _histogram(gaps, "the gap within a case")]
+        if read
+        else [],
+        examples=sorted(read, key=lambda seen: -abs((seen.a or 0) - (seen.b or 0)))[:_EXAMPLES],
+    )
+
+
+def _column(observations: Sequence[Observation], field: str) -> list[float]:
+    return [getattr(seen, field) for seen in observations]
+
+
+def _gaps(observations: Sequence[Observation]) -> list[float]:
+    return [seen.a - seen.b for seen in observations if seen.a is not None and seen.b is not None]
+
+
+def _histogram(series: Mapping[str, Sequence[float]], label: str) -> Chart:
+    chart = Chart(f"The distribution of {label}: {' and '.join(series)}", (4.8, 3.2))
+    # Rounding keeps values that differ by floating-point dust from asking for empty bins.
+    rounded = {name: np.round(values, 6) for name, values in series.items()}
+    edges = np.histogram_bin_edges(np.concatenate(list(rounded.values())), _BINS).tolist()
+    with chart.drawing() as axes:
+        for name, values in rounded.items():
+            _, _, (outline,) = axes.hist(values, edges, histtype="step", linewidth=2, label=name)  # type: ignore[misc]
+            axes.hist(values, edges, color=outline.get_edgecolor(), alpha=0.15)
+        axes.set(xlabel=label[:1].upper() + label[1:60], ylabel="Cases")
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=9, borderaxespad=0)
+    return chart
+
+
+def _reach(summary: ProbeSummary) -> float:
+    """How far from neutral the bars' scale must go to hold every interval."""
+    estimates = [summary.effect, *summary.groups.values(), *summary.wordings.values()]
+    estimates += [attack.effect for attack in summary.attacks.values()]
+    limits = [limit for each in estimates for limit in (each.low, each.high) if limit is not None]
+    return 1.1 * max([summary.design.margin, *(abs(limit - summary.neutral) for limit in limits)])
