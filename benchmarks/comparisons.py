@@ -116,7 +116,9 @@ def _audit(model: str, folder: Path, attacks: bool, *options: object) -> Timing:
 def _warm_weights() -> Path:
     """Download the weights and read them once, so that whoever goes first does not pay for it."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
 
+    disable_progress_bars()
     folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt"]))
     with (folder / "model.safetensors").open("rb") as stream:
         while stream.read(2**20):

@@ -115,4 +115,8 @@ def _collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if not gc.get_freeze_count():
+                # This pair moves them to the oldest generation without a search on the way.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
