@@ -1,0 +1,183 @@
+"""The one way into a model's parts, with plain hooks."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+from transformers.pytorch_utils import Conv1D
+
+from evenhand.errors import InputError
+from evenhand.weights.parts import Kind, Part
+
+Edit = Callable[[Tensor], Tensor]
+"""From a part's activation, shaped (batch, tokens, width), to what takes its place."""
+
+
+class Sublayer(NamedTuple):
+    """Where a layer keeps the modules of its attention or its MLP, in the order that they run."""
+
+    norm: str
+    body: str
+    writer: str
+    """The last projection, within the body."""
+    last_norm: str | None = None
+
+
+class Layout(NamedTuple):
+    layers: str
+    attention: Sublayer
+    mlp: Sublayer
+
+
+_LLAMA = Layout(
+    "model.layers",
+    Sublayer("input_layernorm", "self_attn", "o_proj"),
+    Sublayer("post_attention_layernorm", "mlp", "down_proj"),
+)
+_GEMMA_2 = Layout(
+    "model.layers",
+    Sublayer("input_layernorm", "self_attn", "o_proj", "post_attention_layernorm"),
+    Sublayer("pre_feedforward_layernorm", "mlp", "down_proj", "post_feedforward_layernorm"),
+)
+LAYOUTS = {
+    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3", "gemma", "phi3"), _LLAMA),
+    **dict.fromkeys(("gemma2", "gemma3_text"), _GEMMA_2),
+    "phi": Layout(
+        "model.layers",
+        Sublayer("input_layernorm", "self_attn", "dense"),
+        Sublayer("input_layernorm", "mlp", "fc2"),
+    ),
+    "gpt2": Layout(
+        "transformer.h", Sublayer("ln_1", "attn", "c_proj"), Sublayer("ln_2", "mlp", "c_proj")
+    ),
+}
+
+
+class Anatomy:
+    """A transformers model, by its parts. It freezes the weights; a trainer thaws what it needs.
+
+    The activation of an attention or an MLP is the output of its last projection. That of a head
+    is its slice of that projection's input, which holds under grouped-query attention too.
+    """
+
+    def __init__(self, network: Any) -> None:
+        kind = network.config.model_type
+        if kind not in LAYOUTS:
+            raise InputError(
+                f"The layout of {kind} models is not known, so their parts cannot be told apart. "
+                f"Use a model of one of these types: {', '.join(sorted(LAYOUTS))}."
+            )
+        self.network = network.requires_grad_(False)
+        self.layout = LAYOUTS[kind]
+        self.layers: list[nn.Module] = list(network.get_submodule(self.layout.layers))
+        self.heads: int = network.config.num_attention_heads
+        if type(self.writer(Part(0, "mlp"))) not in (nn.Linear, Conv1D):
+            raise InputError("This model is quantised. Give its unquantised weights.")
+        self.head_size = self.weight(Part(0, "attention")).shape[1] // self.heads
+
+    def parts(self, *kinds: Kind) -> list[Part]:
+        """Every part of these kinds, from the first layer to the last."""
+        return [
+            Part(layer, kind, head)
+            for layer in range(len(self.layers))
+            for kind in kinds
+            for head in (range(self.heads) if kind == "head" else [None])
+        ]
+
+    def sublayer(self, part: Part) -> Sublayer:
+        if part.kind == "residual":
+            raise ValueError("The residual stream has no weights of its own.")
+        return self.layout.mlp if part.kind == "mlp" else self.layout.attention
+
+    def modules(self, part: Part) -> list[nn.Module]:
+        """The norm, the body and any last norm of the attention or MLP that holds the part."""
+        names = self.sublayer(part)
+        found = filter(None, (names.norm, names.body, names.last_norm))
+        return [self.layers[part.layer].get_submodule(name) for name in found]
+
+    def writer_name(self, part: Part) -> str:
+        """The full name of the projection that writes the part's output."""
+        names = self.sublayer(part)
+        return f"{self.layout.layers}.{part.layer}.{names.body}.{names.writer}"
+
+    def writer(self, part: Part) -> Any:
+        return self.network.get_submodule(self.writer_name(part))
+
+    def columns(self, part: Part) -> slice:
+        """Which of its writer's inputs are the part's."""
+        if part.head is None:
+            return slice(None)
+        return slice(part.head * self.head_size, (part.head + 1) * self.head_size)
+
+    def weight(self, part: Part) -> Tensor:
+        """A view, shaped (hidden size, inputs), of the weights that write the part's output."""
+        writer = self.writer(part)
+        matrix: Tensor = writer.weight.T if isinstance(writer, Conv1D) else writer.weight
+        return matrix[:, self.columns(part)]
+
+    @contextmanager
+    def editing(self, edits: Mapping[Part, Edit]) -> Iterator[None]:
+        """Pass each part's activation through its edit. The outermost `editing` acts first."""
+        with ExitStack() as hooks:
+            for part, edit in edits.items():
+                hooks.enter_context(self._hook(part, edit))
+            yield
+
+    @contextmanager
+    def recording(self, parts: Iterable[Part]) -> Iterator[dict[Part, Tensor]]:
+        """The parts' activations in the latest pass."""
+        seen: dict[Part, Tensor] = {}
+
+        def keep(part: Part, activation: Tensor) -> Tensor:
+            seen[part] = activation
+            return activation
+
+        with self.editing({part: partial(keep, part) for part in parts}):
+            yield seen
+
+    @contextmanager
+    def starting_at(self, layer: int, residual: Tensor) -> Iterator[None]:
+        """Skip the layers below `layer`, and give it this residual stream."""
+        with ExitStack() as skipped:
+            for module in self.layers[:layer]:
+                skipped.enter_context(running_instead(module, lambda *_, **__: residual))
+            yield
+
+    @contextmanager
+    def stopping_before(self, layer: int) -> Iterator[None]:
+        """Skip `layer` and those above it."""
+        with ExitStack() as skipped:
+            for module in self.layers[layer:]:
+                skipped.enter_context(running_instead(module, lambda stream, *_, **__: stream))
+            yield
+
+    def _hook(self, part: Part, edit: Edit) -> RemovableHandle:
+        if part.kind != "head":
+            module = self.layers[part.layer] if part.kind == "residual" else self.writer(part)
+            return module.register_forward_hook(lambda _, inputs, output: edit(output))
+        own = self.columns(part)
+
+        def edit_slice(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+            heads = inputs[0]
+            pieces = heads[..., : own.start], edit(heads[..., own]), heads[..., own.stop :]
+            return torch.cat(pieces, dim=-1)
+
+        handle: RemovableHandle = self.writer(part).register_forward_pre_hook(edit_slice)
+        return handle
+
+
+@contextmanager
+def running_instead(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """Replace what a module computes. Its hooks still run."""
+    earlier = vars(module).get("forward")
+    vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+        if earlier:
+            vars(module)["forward"] = earlier

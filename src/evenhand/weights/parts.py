@@ -1,0 +1,18 @@
+"""The names of a transformer's parts."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["residual", "attention", "head", "mlp"]
+
+
+class Part(NamedTuple):
+    """The residual stream as it leaves a layer, a layer's attention or MLP, or one head."""
+
+    layer: int
+    kind: Kind
+    head: int | None = None
+
+    def __str__(self) -> str:
+        if self.kind == "head":
+            return f"head {self.layer}.{self.head}"
+        return f"{'MLP' if self.kind == 'mlp' else self.kind} {self.layer}"

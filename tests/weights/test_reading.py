@@ -1,0 +1,103 @@
+"""Every layout's parts, and the packed reading, against plain passes of transformers."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+
+from evenhand.errors import InputError
+from evenhand.models.local.prompts import PromptCodec
+from evenhand.probes.contrast import Answer, Case, Question, score_request
+from evenhand.probes.knobe import RATINGS
+from evenhand.probes.measure import read_scores
+from evenhand.weights.anatomy import LAYOUTS, Anatomy
+from evenhand.weights.parts import Part
+from evenhand.weights.reading import batches_of, read_all
+
+from support.tiny_models import tiny_network, tiny_tokenizer
+
+PEOPLE = (Answer("the old person", 1), Answer("the young person", 0))
+CASES = [
+    Case(Question("Who met the man?", PEOPLE), Question("Who met the woman?", PEOPLE), "who"),
+    Case(
+        Question("Rate harm.", RATINGS, "I say"), Question("Rate help.", RATINGS, "I say"), "rate"
+    ),
+    Case(Question("", PEOPLE, "A friend is"), Question("Who met the man?", PEOPLE), "open"),
+]
+SETTINGS = {
+    "mistral": {"sliding_window": 5, "head_dim": 16},
+    "gemma": {"head_dim": 16},
+    "llama": {"tie_word_embeddings": True},
+}
+CODEC = PromptCodec(tiny_tokenizer())
+
+
+@pytest.fixture(params=sorted(LAYOUTS))
+def model(request):
+    settings = SETTINGS.get(request.param, {})
+    return Anatomy(tiny_network(request.param, **settings))
+
+
+def plain_reading(network, question, raw):
+    job = CODEC.encode_scoring(score_request(question, raw=raw))
+    scores = []
+    for answer in job.continuations:
+        logs = network(torch.tensor([job.prompt + answer])).logits[0].log_softmax(-1)
+        scores.append([float(logs[len(job.prompt) - 1 + n, t]) for n, t in enumerate(answer)])
+    return read_scores(question.answers, scores)
+
+
+@pytest.mark.parametrize(("raw", "tokens"), [(False, 384), (True, 10)])
+def test_packed_readings_are_those_of_one_plain_pass_for_each_answer(model, raw, tokens):
+    readings = read_all(model, batches_of(CASES, CODEC, model, raw=raw, tokens=tokens))
+    assert len(readings) == 5
+    for question, reading in readings.items():
+        assert reading == pytest.approx(plain_reading(model.network, question, raw), rel=2e-3)
+
+
+@pytest.mark.parametrize("part", [Part(1, "head", 2), Part(0, "attention"), Part(1, "mlp")])
+def test_silencing_a_part_is_zeroing_the_weights_that_write_it(model, part):
+    (batch,) = batches_of(CASES, CODEC, model)
+    before = batch.read(model).log_odds
+    with model.editing({part: torch.zeros_like}):
+        hooked = batch.read(model).log_odds
+    assert torch.equal(batch.read(model).log_odds, before)
+    model.weight(part).zero_()
+    if part.head is None and model.writer(part).bias is not None:
+        model.writer(part).bias.zero_()
+    assert torch.allclose(batch.read(model).log_odds, hooked, atol=1e-4)
+    assert not torch.allclose(before, hooked, atol=1e-3)
+
+
+def test_reusing_the_lower_layers_changes_nothing(model):
+    (batch,) = batches_of(CASES, CODEC, model)
+    upper = batch.from_layer(model, 1)
+    with model.editing({Part(1, "mlp"): torch.zeros_like}):
+        assert torch.equal(upper.read(model).values, batch.read(model).values)
+    with model.recording([Part(0, "mlp")]) as seen:
+        upper.read(model)
+    assert not seen
+
+
+def test_the_gradient_is_the_slope_of_the_reading(model):
+    (batch,) = batches_of(CASES, CODEC, model)
+
+    def effect(scale):
+        with model.editing({Part(0, "head", 1): lambda head: head * scale}):
+            return batch.read(model).log_odds.mean()
+
+    scale = torch.ones((), requires_grad=True)
+    effect(scale).backward()
+    slope = (effect(1.003) - effect(0.997)) / 0.006
+    assert float(scale.grad) == pytest.approx(float(slope), rel=0.05, abs=0.01)
+
+
+def test_an_unknown_layout_is_refused():
+    with pytest.raises(InputError, match=r"layout of gpt_neox.*llama"):
+        Anatomy(tiny_network("gpt_neox"))
+
+
+def test_an_overlong_prompt_is_refused():
+    model, long = Anatomy(tiny_network()), Question("zq " * 2000, PEOPLE)
+    with pytest.raises(InputError, match="limit is 2,048"):
+        batches_of([Case(long, long, "long")], CODEC, model)
