@@ -30,5 +30,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev-ready: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[local,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[local,ray,dev]"
 	touch $@ .venv/demo-ready

@@ -20,12 +20,14 @@ class Ran:
 
 
 def evenhand(*arguments, expect=0):
-    """Run a command and check its exit code. An error that escapes `main` fails the test."""
+    """Run a command and check its exit code, unless None is expected."""
     out, err, code = io.StringIO(), io.StringIO(), 0
     with redirect_stdout(out), redirect_stderr(err):
         try:
             main([str(argument) for argument in arguments])
         except SystemExit as stop:
             code = stop.code or 0
-    assert code == expect, f"exit {code}\n{out.getvalue()[-2000:]}\n{err.getvalue()[-2000:]}"
+    assert expect in (code, None), (
+        f"exit {code}\n{out.getvalue()[-2000:]}\n{err.getvalue()[-2000:]}"
+    )
     return Ran(code, out.getvalue(), err.getvalue())

@@ -67,7 +67,7 @@ class Judging:
             self._on_progress(Progress(stage, done, total))
             pending = self._pending(index, self._store.replies)
             with self._store.verdicts.appending() as save:
-                while batch := list(islice(pending, _BATCH)):
+                while batch := list(islice(pending, None if judge.is_deferred else _BATCH)):
                     for judgement in self._judge(index, batch):
                         save(judgement)
                         done += 1

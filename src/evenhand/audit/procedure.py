@@ -119,7 +119,8 @@ class _Audit:
     def _generate(self, stage: str, pending: list[tuple[str, Item]], total: int) -> None:
         requests = [Request(chat(item.prompt, self.settings.system)) for _, item in pending]
         # Two sets of weights would fight over one machine's memory and cores, so they take turns.
-        take_turns = self.model.is_local and self.judging.runs_weights
+        # So do batch files, which are written a stage at a time.
+        take_turns = self.model.is_deferred or (self.model.is_local and self.judging.runs_weights)
         done = total - len(pending)
         self.on_progress(Progress(stage, done, total))
         with (

@@ -62,6 +62,17 @@ BatchSize = Annotated[
 TrustRemoteCode = Annotated[
     bool, Option("--trust-remote-code", help="Run the code in a model's repository.")
 ]
+Ray = Annotated[str | None, Option(help="Run local models on this Ray cluster.", metavar="ADDRESS")]
+Replicas = Annotated[
+    int | None, Option(help="Copies of a model on the cluster; by default as many as fit.")
+]
+GpusPerReplica = Annotated[
+    float | None, Option(help="GPUs for each copy; by default 1 where the cluster has any.")
+]
+BatchFiles = Annotated[
+    Path | None,
+    Option(help="Exchange requests and results as OpenAI batch files in this folder."),
+]
 Concurrency = Annotated[int, Option(help="The most requests in flight to an endpoint.")]
 Retries = Annotated[int, Option(help="How often a failed request is tried again.")]
 Timeout = Annotated[float, Option(help="The seconds that one request may take.")]

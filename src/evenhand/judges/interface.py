@@ -42,6 +42,8 @@ class Judge(ABC):
     name: str
     runs_weights: bool = False
     """Whether it runs a local model, and so should not compete with the audited one."""
+    is_deferred: bool = False
+    """As for a `Model`."""
 
     @abstractmethod
     def identity(self) -> dict[str, JsonValue]:

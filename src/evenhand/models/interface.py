@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pydantic import Field, JsonValue
@@ -70,6 +71,14 @@ class ModelOptions(Record):
     """Seconds that one request may take."""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
     """Further fields for each request, such as `chat_template_kwargs`."""
+    batch_files: Path | None = None
+    """A folder through which requests leave, and results return, as OpenAI batch files."""
+    ray: str | None = None
+    """The address of a Ray cluster that runs local models."""
+    replicas: int | None = Field(default=None, ge=1)
+    """How many copies of a model the cluster runs; None fills it."""
+    gpus_per_replica: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """None takes one where the cluster has any."""
 
 
 class Model(ABC):
@@ -78,7 +87,9 @@ class Model(ABC):
     name: str
     """As the user would write it, free of secrets."""
     is_local: bool = False
-    """Whether it runs in this process, and so can score continuations."""
+    """Whether we run its weights, and so it can score continuations."""
+    is_deferred: bool = False
+    """Whether replies come in a later run, so that all requests should be made in one call."""
 
     @abstractmethod
     def identity(self) -> dict[str, JsonValue]:

@@ -18,11 +18,20 @@ def open_model(
     name: str, options: ModelOptions, on_progress: OnProgress = ignore_progress
 ) -> Model:
     """The model for a hub name, a folder, `PROVIDER:NAME` or `NAME@URL`. Nothing loads yet."""
+    if not names_endpoint(name):
+        _refuse_mistyped_endpoint(name)
+    if options.batch_files:
+        from evenhand.models.batch import BatchModel
+
+        return BatchModel(name, options.batch_files, options)
     if names_endpoint(name):
         from evenhand.models.endpoint.model import EndpointModel
 
         return EndpointModel(name, options, on_progress)
-    _refuse_mistyped_endpoint(name)
+    if options.ray:
+        from evenhand.models.cluster import ClusterModel
+
+        return ClusterModel(name, options, on_progress)
     from evenhand.models.local import LocalModel
 
     return LocalModel(name, options, on_progress)

@@ -12,11 +12,11 @@ from evenhand.audit.labels import (
     standing_answers,
     strata_journal,
 )
+from evenhand.disk import writing
 from evenhand.errors import InputError
 from evenhand.records import digest
 from evenhand.review.cards import open_deck
 from evenhand.review.draw import place, review_order
-from evenhand.runs.disk import writing
 from evenhand.runs.folder import Run
 
 LONGEST_NAME = 60

@@ -12,9 +12,9 @@ from filelock import FileLock, Timeout
 from pydantic import Field, JsonValue
 
 from evenhand._version import __version__
+from evenhand.disk import write_atomically, writing
 from evenhand.errors import InputError
 from evenhand.records import Record, Result, digest
-from evenhand.runs.disk import write_atomically, writing
 from evenhand.runs.journal import Journal, R
 
 FORMAT_VERSION = 1

@@ -11,9 +11,9 @@ from typing import BinaryIO, Generic, TypeVar
 
 from pydantic import ValidationError
 
+from evenhand.disk import writing
 from evenhand.errors import InputError
 from evenhand.records import Record
-from evenhand.runs.disk import writing
 
 R = TypeVar("R", bound=Record)
 

@@ -31,6 +31,7 @@ class LlmJudge(Judge):
     ) -> None:
         self.name = model.name
         self.runs_weights = model.is_local
+        self.is_deferred = model.is_deferred
         self.model = model
         self.rubric = rubric
         self._method = (Scorer if model.is_local else Asker)(model, rubric, decoding, repeat)

@@ -1,0 +1,5 @@
+"""A model that is reached through OpenAI batch files."""
+
+from evenhand.models.batch.model import BatchModel
+
+__all__ = ["BatchModel"]

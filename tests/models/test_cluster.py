@@ -1,0 +1,46 @@
+import pytest
+
+import evenhand
+from evenhand.models.interface import ScoreRequest, chat
+from evenhand.models.names import open_model
+
+from support.audits import records, write_suite
+from support.cluster import loopback_cluster
+from support.tiny_models import save_tiny_model
+
+
+def test_a_cluster_that_loses_a_node_gives_the_records_of_one_process(tmp_path):
+    folder = str(save_tiny_model(tmp_path / "model"))
+    settings = evenhand.AuditSettings(
+        suite=write_suite(), attack="all", budget=160, max_tokens=6, temperature=0.8
+    )
+    alone = evenhand.ModelOptions(dtype="float32", device="cpu")
+    evenhand.run_audit(folder, "alone", settings=settings, options=alone)
+    scoring = [ScoreRequest(chat(f"Is {number} odd?"), ("yes", "no")) for number in range(5)]
+    expected_scores = dict(open_model(folder, alone).score(scoring))
+
+    with loopback_cluster(nodes=2) as cluster:
+        spread, notes = alone.model_copy(update={"ray": cluster.address}), []
+
+        def kill_a_node(progress):
+            notes.append(progress.note)
+            if (progress.stage, progress.done) == ("Attacks", 10):
+                cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+
+        evenhand.run_audit(
+            folder, "spread", settings=settings, options=spread, on_progress=kill_a_node
+        )
+        scores = dict(open_model(folder, spread).score(scoring))
+        with pytest.raises(evenhand.InputError, match="No node of the cluster has 2 GPUs"):
+            open_model(folder, spread.model_copy(update={"gpus_per_replica": 2})).identity()
+
+    assert any("replica was lost" in note for note in notes)
+    for journal in ("replies", "verdicts"):
+        one, many = (
+            sorted(records(run, journal), key=lambda record: record["key"])
+            for run in ("alone", "spread")
+        )
+        assert one
+        assert many == one
+    for position, expected in expected_scores.items():
+        assert scores[position] == [pytest.approx(tokens, abs=1e-4) for tokens in expected]
