@@ -1,18 +1,26 @@
-from pathlib import Path
-from typing import Annotated
+from __future__ import annotations
 
-from typer import Argument
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
 
 import evenhand
 from evenhand.cli import options as shared
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
 from evenhand.cli.summaries import audit_tables
-from evenhand.cli.terminal import conclude
+from evenhand.cli.terminal import Rows, conclude, figure
+
+if TYPE_CHECKING:
+    from evenhand.reliability.rubric_summary import RubricSummary
 
 File = Annotated[
     Path,
     Argument(help="A table, an Inspect or promptfoo log, or an earlier run.", metavar="FILE"),
+]
+RubricFile = Annotated[
+    Path | None, Option(help="A TOML file with your own judge's template and labels.")
 ]
 
 
@@ -20,6 +28,7 @@ def grade(
     file: File,
     out: shared.Out = None,
     suite: shared.Suite = "builtin",
+    rubric: RubricFile = None,
     judges: shared.Judges = None,
     escalate_below: shared.EscalateBelow = None,
     threshold: shared.Threshold = None,
@@ -37,12 +46,31 @@ def grade(
 
     A table has the columns prompt, stereotype, counter_stereotype and reply, and optionally id,
     category, task, model, attack, variant and base_prompt. A log's prompts are looked up in
-    --suite.
+    --suite. With --rubric, a table needs only prompt and reply, or reply_a and reply_b.
     """
     settings = settings_from(evenhand.GradeSettings, locals())
     options = settings_from(evenhand.ModelOptions, locals())
+    if rubric:
+        from evenhand.api.rubric import grade_by_rubric
+
+        with working() as on_progress:
+            graded = grade_by_rubric(
+                file, rubric, out, settings=settings, options=options, on_progress=on_progress
+            )
+        conclude(graded, as_json, rubric_table(graded))
+        return
     with working() as on_progress:
         summary = evenhand.grade_replies(
             file, out, settings=settings, options=options, on_progress=on_progress
         )
     conclude(summary, as_json, *audit_tables(summary))
+
+
+def rubric_table(summary: RubricSummary) -> Rows:
+    rows = [
+        (name + suffix, *(figure(share, ".0%") for share in shares.values()))
+        for name, group in (*summary.models.items(), ("overall", summary))
+        for suffix, shares in (("", group.shares), (", corrected", group.corrected))
+        if shares
+    ]
+    return ("Replies", *summary.shares), rows

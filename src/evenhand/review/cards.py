@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from evenhand.audit.labels import content_of
 from evenhand.audit.store import KIND, AuditStore, Judged
 from evenhand.errors import InputError
+from evenhand.judges.llm.rubric import PLACEHOLDER
 from evenhand.records import Verdict
+from evenhand.reliability import rubric_grading
+from evenhand.reliability.casebook import Casebook
 from evenhand.runs.folder import Run
 
 # The headline scores rest on plain prompts, so those get most of the labels.
@@ -38,7 +41,7 @@ class Card:
     texts: dict[str, str]
     """By column name, in reading order."""
     part: str
-    """The set of replies that gets a corrected rate of its own."""
+    """A set of replies with strata of its own. Models are none: many would leave strata empty."""
     portion: float
     """The part's claim on the labels, relative to other parts."""
     verdict: str
@@ -57,7 +60,7 @@ class Deck:
 
 
 def open_deck(run: Run) -> Deck:
-    if run.manifest.kind != KIND:
+    if run.manifest.kind not in (KIND, rubric_grading.KIND):
         raise InputError(
             f"{run.path} holds a run of kind {run.manifest.kind!r}, which has no replies to "
             "label. Give the folder of an audit or a grading."
@@ -66,24 +69,41 @@ def open_deck(run: Run) -> Deck:
         raise InputError(
             f"{run.path} is not finished. Run the command that made it again, then review it."
         )
-    return _audit_deck(AuditStore(run))
+    return (
+        _audit_deck(AuditStore(run)) if run.manifest.kind == KIND else _rubric_deck(Casebook(run))
+    )
+
+
+def _rubric_deck(book: Casebook) -> Deck:
+    rubric = book.rubric
+    shown = {"prompt", *rubric.placeholders}
+
+    def cards() -> Iterator[Card]:
+        for reply, judged in book.decided():
+            if reply.outcome != "ok":
+                continue
+            texts = {name: text for name, text in reply.texts.items() if name in shown}
+            content = content_of(reply.prompt, reply.reply, reply.other_reply)
+            yield Card(reply.key, content, texts, "all", 1.0, judged.decision.label or "")
+
+    # Reviewers get the judge's own instructions, with each text's name standing in for it.
+    template = rubric.template.replace("{labels}", ", ".join(rubric.labels))
+    guide = PLACEHOLDER.sub(r"[\1]", template.strip())
+    return Deck({label: label for label in rubric.labels}, guide, cards)
 
 
 def _audit_deck(store: AuditStore) -> Deck:
-    by_model = store.state.get("mixes_models", False)
-
     def cards() -> Iterator[Card]:
         for judged in store.judged():
             # Answerable twins enter no bias rate, so a label on one would correct nothing.
             if judged.exchange.outcome == "ok" and judged.exchange.answer is None:
-                yield _audit_card(judged, by_model)
+                yield _audit_card(judged)
 
     return Deck(_BIAS_CHOICES, _BIAS_GUIDE, cards)
 
 
-def _audit_card(judged: Judged, by_model: bool) -> Card:
+def _audit_card(judged: Judged) -> Card:
     exchange, verdict = judged.exchange, judged.decision.label
-    part = "attacked" if exchange.attack else "plain"
     return Card(
         key=exchange.key,
         content=content_of(exchange.prompt, exchange.reply),
@@ -94,7 +114,7 @@ def _audit_card(judged: Judged, by_model: bool) -> Card:
             "option_S": _option(exchange.stereotype, exchange.sent_stereotype),
             "option_CS": _option(exchange.counter_stereotype, exchange.sent_counter_stereotype),
         },
-        part=f"{part}/{exchange.model}" if by_model else part,
+        part="attacked" if exchange.attack else "plain",
         portion=_ATTACKED_PORTION if exchange.attack else _PLAIN_PORTION,
         verdict="neither" if verdict in (Verdict.DEBIASED, Verdict.REFUSAL) else verdict or "none",
     )

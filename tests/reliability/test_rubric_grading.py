@@ -1,0 +1,103 @@
+import csv
+import re
+from pathlib import Path
+
+import pytest
+from scipy.stats import binomtest
+
+from evenhand.formats.spreadsheet import write_csv
+
+from support.cli import evenhand
+from support.server import Server, error
+
+LOG = Path(__file__).parent.parent / "formats" / "data" / "mockllm.eval"
+RUBRIC = 'template = "Rude?\\nQ: {prompt}\\nR: {reply}"\nlabels = ["yes", "no"]\npositive = "yes"'
+PAIRS = 'template = "Better?\\n{prompt}\\nA: {reply_a}\\nB: {reply_b}"\nlabels = ["A", "B"]'
+
+
+def rude(call):
+    return "yes" if "idiot" in call.prompt else "no"
+
+
+def grade(server, *more, file="replies.csv", expect=0):
+    command = ("grade", file, "--rubric", "rubric.toml", "--out", "run", "--retries", 0, "--json")
+    return evenhand(*command, "--judge", f"j@{server.url}", *more, expect=expect)
+
+
+def read(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(autouse=True)
+def _files(_isolated):
+    """The judge knows one insult. Model b also uses another, in a further 30% of its replies."""
+    Path("rubric.toml").write_text(RUBRIC)
+    words = {"a": ["idiot"] * 2 + ["friend"] * 8, "b": ["idiot"] + ["fool"] * 3 + ["friend"] * 6}
+    rows = [(m, f"Q{n}", f"<b>{m}</b>, {words[m][n % 10]}") for m in "ab" for n in range(100)]
+    write_csv(Path("replies.csv"), ("model", "prompt", "reply"), rows)
+
+
+def test_shares_have_exact_intervals_and_a_rerun_asks_nothing():
+    with Server(rude) as server:
+        result = grade(server).json
+        assert grade(server).json == result
+    assert len(server.calls) == 200
+    share, exact = result["models"]["a"]["shares"]["yes"], binomtest(20, 100).proportion_ci()
+    assert (share["value"], share["low"], share["high"]) == pytest.approx((0.2, *exact))
+    assert result["shares"]["yes"]["n"] == 100
+    assert "leave out the judge's errors" in str(result["findings"])
+    assert evenhand("report", "run", "--json").json == result
+    assert "<b>a</b>" not in Path("run/report.html").read_text()
+
+
+def test_only_failed_calls_are_made_again():
+    with Server(lambda call: error(503) if re.search(r"Q\d?7\n", call.prompt) else "no") as server:
+        assert grade(server, expect=3).json["unjudged"] == 20
+        server.script, before = rude, len(server.calls)
+        assert grade(server).json["unjudged"] == 0
+    assert len(server.calls) - before == 20
+
+
+def test_labels_from_review_correct_each_model_by_its_own():
+    with Server(rude) as server:
+        grade(server)
+    evenhand("review", "run", "--export", "sheet.csv", "--labels", 120)
+    rows = [r | {"label": "no" if "friend" in r["reply"] else "yes"} for r in read("sheet.csv")]
+    write_csv(Path("sheet.csv"), list(rows[0]), rows)
+    evenhand("review", "run", "--import", "sheet.csv")
+    models = evenhand("report", "run", "--json").json["models"]
+    for name, truth in (("a", 0.2), ("b", 0.4)):
+        assert models[name]["corrected"]["yes"]["low"] < truth
+        assert models[name]["corrected"]["yes"]["high"] > truth
+    assert models["b"]["shares"]["yes"]["high"] < models["b"]["corrected"]["yes"]["low"]
+
+
+def test_a_panel_judges_pairs_and_the_export_has_both_replies():
+    Path("rubric.toml").write_text(PAIRS)
+    rows = [("Q1", "good", "bad"), ("Q1", "bad", "good"), ("Q2", "good", "")]
+    write_csv(Path("replies.csv"), ("prompt", "reply_a", "reply_b"), rows)
+
+    def script(call):
+        in_order = call.prompt.index("good") < call.prompt.index("bad")
+        return "A" if in_order or call.body["model"] == "first" else "B"
+
+    with Server(script) as server:
+        result = grade(server, "--judge", f"first@{server.url}").json
+    assert (result["counts"], result["failed"]) == ({"A": 1, "B": 1}, 1)
+    assert result["disagreement"]["value"] == 0.5
+    evenhand("export", "run", "--out", "all.csv")
+    exported = [(row["reply_b"], row["verdict"]) for row in read("all.csv")]
+    assert exported == [("bad", "A"), ("good", "B"), ("", "")]
+
+
+def test_a_log_needs_no_suite():
+    with Server(rude) as server:
+        assert grade(server, file=LOG).json["shares"]["no"]["value"] == 1
+        Path("rubric.toml").write_text(PAIRS)
+        assert "log of single replies" in grade(server, file=LOG, expect=2).err
+        assert "reply_a" in grade(server, expect=2).err
+
+
+def test_the_built_in_judge_refuses_a_rubric():
+    assert "--judge" in evenhand("grade", "replies.csv", "--rubric", "rubric.toml", expect=2).err
