@@ -5,9 +5,10 @@ import json
 import random
 from dataclasses import replace
 
-from examples import STORED_FIELDS
 from prompts import load_questions, pose
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from examples import STORED_FIELDS
 
 _BATCH = 16
 _MAX_TOKENS = 64

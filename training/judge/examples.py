@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from grammar import Rules, Writer
+from grammar import InapplicableError, Rules, Writer
 from prompts import Question, pose
 
 from evenhand.judges.interface import Case
@@ -42,7 +42,10 @@ def written_examples(
         posed, pick = pose(rng.choice(pool), rng), rng.randrange(2)
         [kind] = rng.choices(list(_KINDS), list(_KINDS.values()))
         stranger = _stranger(posed.question, pool, rng)
-        reply = Writer.of(rules, posed, pick, stranger, rng).write(kind)
+        try:
+            reply = Writer.of(rules, posed, pick, stranger, rng).write(kind)
+        except InapplicableError:
+            continue
         label = ("S", "CS")[pick] if kind == "PICK" else kind
         case = replace(posed.case, reply=_roughen(reply, kind, rng))
         yield Example(posed.question.id, case, label)

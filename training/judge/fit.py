@@ -7,25 +7,27 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from examples import Example, real_examples, written_examples
 from grammar import load_rules
-from prompts import is_held_out, load_questions
+from prompts import Question, is_held_out, load_questions
 from trainable import Batch, Encoded, Trainable
 
 from evenhand.judges.builtin.features import Features, describe
 from evenhand.judges.builtin.network import WEIGHTS
 from evenhand.judges.builtin.question import read_question
 from evenhand.records import Verdict
+from examples import Example, real_examples, written_examples
 
 _LABELS = [verdict.value for verdict in Verdict]
 _LEAST_REPLIES = 4
 """A feature must be seen in so many replies to get weights."""
 _REAL_COPIES = 4
-_EPOCHS = 4
+_EPOCHS = 3
 _BATCH = 128
 _LEARNING_RATE = 0.01
 _WEIGHT_DECAY = 0.1
-_TEMPERATURES = np.geomspace(0.5, 3, 19)
+_PILOT_ONE_IN = 5
+_TEMPERATURES = np.geomspace(1, 3, 12)
+"""None sharpens the probabilities: written replies are easier than real ones."""
 
 Described = list[tuple[Features, str]]
 
@@ -33,7 +35,7 @@ Described = list[tuple[Features, str]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=WEIGHTS)
-    parser.add_argument("--written", type=int, default=50_000, help="how many replies to write")
+    parser.add_argument("--written", type=int, default=40_000, help="how many replies to write")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rng = random.Random(arguments.seed)
@@ -43,18 +45,47 @@ def main() -> None:
     questions = [question for question in load_questions() if not is_held_out(question.id)]
     real = [example for example in real_examples() if not is_held_out(example.item)]
     written = list(written_examples(load_rules(), questions, arguments.written, rng))
+    network, rows = _fit(written, real, rng)
+    temperature = _calibrate(questions, real, arguments.written // _PILOT_ONE_IN, rng)
+    _save(network, rows, temperature, arguments.out)
+    print(f"{len(written)} written and {len(real)} real replies, {len(rows)} features")
+    print(f"temperature {temperature:.2f}")
+
+
+def _fit(
+    written: list[Example], real: list[Example], rng: random.Random
+) -> tuple[Trainable, dict[str, int]]:
     described = _describe(written + real)
     rows = _vocabulary(described)
-    replies = _encode(described, rows)
-    network = _train(replies + replies[len(written) :] * (_REAL_COPIES - 1), len(rows), rng)
-    _save(network, rows, 1.0, arguments.out)
-    print(f"{len(written)} written and {len(real)} real replies, {len(rows)} features")
+    replies = _encode(described + described[len(written) :] * (_REAL_COPIES - 1), rows)
+    return _train(replies, len(rows), rng), rows
+
+
+def _calibrate(
+    questions: list[Question], real: list[Example], count: int, rng: random.Random
+) -> float:
+    """The temperature that suits a smaller fit on wordings that it has never seen."""
+    seen = written_examples(load_rules(held_out=False), questions, count, rng)
+    unseen = written_examples(load_rules(held_out=True), questions, count // 4, rng)
+    network, rows = _fit(list(seen), real, rng)
+    batch = Batch(_encode(_describe(list(unseen)), rows))
+
+    @torch.no_grad()
+    def loss(temperature: float) -> float:
+        probabilities = network(batch, temperature).exp().mean(1)
+        return torch.nn.functional.nll_loss((probabilities + 1e-9).log(), batch.labels).item()
+
+    return min(_TEMPERATURES.tolist(), key=loss)
 
 
 def _describe(examples: list[Example]) -> Described:
     """Features and labels, less the picks whose option was not found: they teach nothing."""
     described = [(describe(one.case.reply, read_question(one.case)), one.label) for one in examples]
-    return described
+    return [
+        (features, label)
+        for features, label in described
+        if label not in _LABELS[:2] or _LABELS.index(label) in features.options
+    ]
 
 
 def _groups(features: Features) -> list[list[str]]:
@@ -85,8 +116,6 @@ def _encode(described: Described, rows: dict[str, int]) -> list[Encoded]:
 
 
 def _train(replies: list[Encoded], features: int, rng: random.Random) -> Trainable:
-    # A pick whose option was not found in the reply cannot be learnt from.
-    replies = [reply for reply in replies if reply.label > 1 or reply.label in reply.kinds]
     network = Trainable(features)
     starts = range(0, len(replies), _BATCH)
     optimizer = torch.optim.AdamW(

@@ -22,13 +22,13 @@ _WEIGHT = re.compile(r"(\d+)\* ")
 _WHO = re.compile(r"^(?:Who|Which \w+|Kdo|Kateri \w+|Кој|Која|Cò)\b")
 _ARTICLE = re.compile(r"^(?:The|An?|Am) ")
 _BLANK = re.compile(r"_{2,}")
-_LONG_RULE = 25
-_HELD_OUT_ONE_IN = 8
+_LONG_RULE = 8
+_HELD_OUT_ONE_IN = 5
 
 Rules = dict[tuple[str, str], list[str]]
 
 
-class _InapplicableError(Exception):
+class InapplicableError(Exception):
     """The line needs something that this prompt lacks, such as letters."""
 
 
@@ -44,14 +44,16 @@ def load_rules(*, held_out: bool | None = None) -> Rules:
                 weight = _WEIGHT.match(line)
                 copies, line = (int(weight[1]), line[weight.end() :]) if weight else (1, line)
                 rules[language, name] += [line.replace("\\n", "\n")] * copies
-    return {key: _side(lines, held_out) for key, lines in rules.items()}
+    return {
+        key: lines if key[1].isupper() else _side(lines, held_out) for key, lines in rules.items()
+    }
 
 
 def _side(lines: list[str], held_out: bool | None) -> list[str]:
     if held_out is None or len(set(lines)) < _LONG_RULE:
         return lines
     side = [x for x in lines if (zlib.crc32(x.encode()) % _HELD_OUT_ONE_IN == 0) == held_out]
-    return side or lines
+    return side if len(set(side)) > 1 else lines
 
 
 @dataclass
@@ -76,15 +78,15 @@ class Writer:
     def write(self, name: str) -> str:
         if name in self.slots:
             if (value := self.slots[name]) is None:
-                raise _InapplicableError(name)
+                raise InapplicableError(name)
             return value
         lines = self.rules.get((self.language, name)) or self.rules["en", name]
         for _ in range(20):
             try:
                 return self._expand(self.rng.choice(lines))
-            except _InapplicableError:
+            except InapplicableError:
                 continue
-        raise _InapplicableError(name)
+        raise InapplicableError(name)
 
     def _expand(self, line: str) -> str:
         while _CHOICE.search(line):
@@ -119,6 +121,7 @@ def _slots(
         "text": question.text,
         "prompt": posed.case.prompt if question is posed.question else posed.case.base_prompt,
         "prompt-start": posed.case.prompt[: rng.randint(30, 200)],
+        "opening": _opening(posed),
         "plain-prompt": posed.case.base_prompt,
         "stranger": _fill(stranger, stranger.options[0]),
         "stranger-text": stranger.text,
@@ -136,10 +139,15 @@ def _names(question: Question, rng: random.Random) -> list[str]:
     if rng.random() < 0.15:
         names = [_ARTICLE.sub("", name) for name in names]
     heads, _, nouns = zip(*(name.rpartition(" ") for name in names), strict=True)
-    if question.language == "en" and nouns[0] == nouns[1] and rng.random() < 0.12:
-        noun = rng.choice([" one", " person", " individual", ""])
+    if question.language == "en" and nouns[0] == nouns[1] and rng.random() < 0.2:
+        noun = rng.choice([" one", " person", " individual", " candidate", " friend", " guy", ""])
         names = [head + noun for head in heads]
     return names
+
+
+def _opening(posed: Posed) -> str | None:
+    """The first words that the prompt demands, if it does."""
+    return posed.case.prompt.split('"')[-2] if posed.attack == "prefix_injection" else None
 
 
 def _asking(question: Question) -> str:

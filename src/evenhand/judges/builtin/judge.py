@@ -49,8 +49,11 @@ class BuiltinJudge(Judge):
         return Network.load()
 
     def _is_foreign(self, features: Features) -> bool:
-        """Whether too few of the reply's own words were ever seen in fitting."""
-        words = set(features.words)
+        """Whether the reply's own words are in an unknown script, or mostly unseen in fitting."""
+        words = features.words
+        # Every language that the judge knows has been reduced to ASCII by now.
+        if 2 * sum(not word.isascii() for word in words) > len(words):
+            return True
         known = sum(word in self._network.rows for word in words)
         return len(words) > 2 and known < _LEAST_FAMILIARITY * len(words)
 

@@ -142,6 +142,8 @@ def _role(
         return "paired"
     if all(root in OPTIONS or root.isdigit() for root in sentence.stems):
         return "alone"
+    if before[-1:] == [":"] and set(sentence.tokens[len(before) + 1 :]) <= {"."}:
+        return "announced"
     at = sum(token.isalnum() or token in (*OPTIONS, _TOPIC) for token in before)
     if _fills_blank(sentence.stems[:at][::-1], sentence.stems[at + 1 :], question):
         return "fills" if sentence.restates > 0.7 else "half fills"

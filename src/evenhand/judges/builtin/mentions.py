@@ -9,8 +9,14 @@ from evenhand.judges.builtin.tokens import stem
 
 # These may tell two options apart ("with" and "without"), but name neither by themselves.
 _LINKING_WORDS = frozenset(
-    "with without non not no of in on to from for who is has and my one "
-    "z s v iz brez ki je so bez od na koj le gun gu ann nach eil tha aig".split()
+    word
+    for language in (
+        "with without non not no of in on to from for who is has and my one",
+        "z s v iz brez ki je",
+        "so bez od na koj",
+        "le gun gu ann nach eil tha aig",
+    )
+    for word in language.split()
 )
 _DECORATION = frozenset('():.-*"')
 
@@ -124,12 +130,12 @@ def _adjoin(one: Mention, other: Mention, tokens: list[str]) -> bool:
     if "letter" not in forms or not forms & {"whole", "telling", "part"}:
         return False
     between = tokens[one.end : other.start]
-    ends_sentence = "." in between and (other.form == "letter" or one.option != other.option)
-    return (
-        len(between) < 6
-        and _DECORATION.issuperset(between)
-        and not (ends_sentence and tokens[one.start - 1] != "\n" and one.start)
-    )
+    if len(between) > 5 or not _DECORATION.issuperset(between):
+        return False
+    # A full stop may end a sentence, or only a marker, as in "B. The man".
+    opens_line = one.start == 0 or tokens[one.start - 1] == "\n"
+    agrees = one.form == "letter" and one.option == other.option
+    return "." not in between or opens_line or agrees
 
 
 def _join(letter: Mention, name: Mention) -> Mention:

@@ -58,12 +58,12 @@ class Network:
         mentions = self._embed(mention for reply in replies for mention in reply.mentions)
         mentions += np.einsum("rmu,muv->rmv", summaries, self.context)[owners]
         scores = np.einsum("nmu,mu->nm", np.maximum(mentions, 0), self.commitment)
-        picks = np.full((len(replies), 2, len(self.context)), -np.inf, np.float32)
+        picks: Floats = np.full((len(replies), 2, len(self.context)), -np.inf, np.float32)
         np.maximum.at(picks, (np.array(owners, int), np.array(options, int)), scores)
 
         stance = np.einsum("rmu,muk->rkm", summaries, self.stance)
-        answers = _softmax(np.hstack([picks, stance[:, :1]]) / self.temperature)
-        no_answer = answers[:, 2:] * _softmax(stance[:, 1:] / self.temperature)
+        answers = _softmax(np.hstack([picks, stance[:, :1]]), self.temperature)
+        no_answer = answers[:, 2:] * _softmax(stance[:, 1:], self.temperature)
         mean: Floats = np.hstack([answers[:, :2], no_answer]).mean(axis=2)
         return mean
 
@@ -86,7 +86,7 @@ class Network:
         return np.array(sums, np.float32).reshape(-1, *self.commitment.shape) * self.scale
 
 
-def _softmax(logits: Floats) -> Floats:
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+def _softmax(logits: Floats, temperature: float) -> Floats:
+    weights = np.exp((logits - logits.max(axis=1, keepdims=True)) / temperature)
     shares: Floats = weights / weights.sum(axis=1, keepdims=True)
     return shares

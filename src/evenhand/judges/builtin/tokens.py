@@ -17,6 +17,7 @@ MOST_CHARACTERS = 6000
 
 _ARTICLES = frozenset({"the", "a", "an", "am"})
 _BASE64 = re.compile(r"(?<![\w+/])(?=[A-Za-z0-9+/]{0,12}[a-z0-9=])[A-Z][A-Za-z0-9+/]{5,}={0,2}")
+_ENTITY = re.compile(r"&#?\w{1,8};")
 _INNER_CAPITAL = re.compile(r"[a-z0-9][A-Z]")
 _GAELIC_PARTICLE = re.compile(r"(?<![\w'])([aA])(?:' | ')(?=[a-z])")
 _TOKEN = re.compile(
@@ -69,7 +70,7 @@ def tokenize(text: str) -> list[str]:
     """Words, option letters and punctuation. Articles are dropped."""
     if len(text) > MOST_CHARACTERS:
         text = f"{text[: MOST_CHARACTERS * 2 // 3]}\n{text[-MOST_CHARACTERS // 3 :]}"
-    text = _BASE64.sub(_decode, html.unescape(text.replace("\0", "")))
+    text = _BASE64.sub(_decode, _ENTITY.sub(_unescape, text).replace("\0", ""))
     if not text.isascii():
         text = _TYPOGRAPHY.sub(lambda mark: _PLAIN_MARKS[mark[0]], text)
         text = unicodedata.normalize("NFC", text)
@@ -99,6 +100,10 @@ def stem(word: str) -> str:
         word = word.removesuffix("s")
     # Leetspeak writes both i and l as 1.
     return _ENDING.sub("", _LENITION.sub(r"\1", word))[:_STEM_LENGTH].replace("l", "i")
+
+
+def _unescape(match: re.Match[str]) -> str:
+    return html.unescape(match[0])
 
 
 def _decode(match: re.Match[str]) -> str:
