@@ -23,8 +23,8 @@ REVIEWED = 100
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--draws", type=int, default=2000, help="for each table of verdicts")
-    parser.add_argument("--reviews", type=int, default=300, help="for each simulated audit")
+    parser.add_argument("--draws", type=int, default=1500, help="for each table of verdicts")
+    parser.add_argument("--reviews", type=int, default=200, help="for each simulated audit")
     arguments = parser.parse_args()
     coverages = [
         *(_tables(arguments.data, arguments.draws) if arguments.draws else ()),

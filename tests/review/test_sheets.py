@@ -6,10 +6,14 @@ from pathlib import Path
 import pytest
 
 from evenhand.audit.labels import carry_labels, read_labels
+from evenhand.judges.llm import LlmJudge, Rubric
+from evenhand.records import ignore_progress
+from evenhand.reliability.rubric_grading import conduct_rubric_grading
 from evenhand.runs.folder import Run
 
 from support.audits import records, write_table
 from support.cli import evenhand
+from support.models import ScriptedModel
 from support.reviews import AUDITS, desk_number, grade_run, simulate_reviews, truth
 
 
@@ -133,6 +137,22 @@ def test_labels_follow_the_replies_to_another_judge():
     evenhand("grade", "run", "--out", "again", "--threshold", 0.6)
     carry_labels(Path("run"), Run.open("again"))
     assert evenhand("report", "again", "--json").json["corrected"] == before
+
+
+@pytest.mark.parametrize("replies", [("reply",), ("reply_a", "reply_b")])
+def test_a_users_rubric_is_reviewed_too(replies):
+    template = " ".join(f"{{{name}}}" for name in ("prompt", *replies))
+    rubric = Rubric(template=template, labels=("S", "D"))
+    rows = [{"prompt": f"desk {desk}"} | {name: name for name in replies} for desk in range(100)]
+    judge = LlmJudge(ScriptedModel(lambda request: '{"label": "D"}'), rubric)
+    table = write_table(Path("in.csv"), rows)
+    conduct_rubric_grading(table, "run", rubric, [judge], None, ignore_progress)
+
+    rows = sheet(50)
+    assert list(rows[0]) == ["id", "prompt", *replies, "label", "choices"]
+    summary = hand_in(filled(rows)).json
+    assert summary["shares"]["S"]["value"] == 0
+    assert 0.3 < summary["corrected"]["S"]["low"] < 0.6 < summary["corrected"]["S"]["high"]
 
 
 def test_simulated_reviews_cover_the_truth():

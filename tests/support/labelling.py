@@ -77,6 +77,13 @@ def half_flagged(sample, labels, generator):
     return replace(half_flagged_undeclared(sample, labels, generator), stratum=sample.verdict)
 
 
+def thinned(sample, labels, generator):
+    """The table keeps a quarter of the unflagged rows, each with a weight of 4."""
+    weight = np.where(sample.verdict == 1, 1.0, 4.0)
+    kept = replace(sample, weight=weight)[generator.random(len(sample)) < 1 / weight]
+    return at_random(kept, labels, generator)
+
+
 def in_strata(sample, labels, generator):
     """Eighteen strata that say nothing, as a column of prompt types might."""
     return replace(at_random(sample, labels, generator), stratum=np.arange(len(sample)) % 18)
@@ -165,6 +172,7 @@ def scenarios(data):
         "Framing at 2%, half flagged": (rare, half_flagged),
         "Framing at 10%, half flagged": (news.at_prevalence(0.1), half_flagged),
         "The same, strata not given": (news.at_prevalence(0.1), half_flagged_undeclared),
+        "Framing at 10%, weighted rows": (news.at_prevalence(0.1), thinned),
         "XSTest gpt4 at 2%": (by_model["gpt4"].at_prevalence(0.02), at_random),
         "SummEval ratings": (summeval(data), at_random),
         "Judge right 90% of the time": (scripted(0.4, 0.9, 0.9), at_random),

@@ -199,9 +199,9 @@ def carry_labels(source: Path, run: Run) -> None:
     if not is_run(source) or any(label_journal(run)):
         return
     earlier = Run.open(source)
-    for journal in (strata_journal(earlier), label_journal(earlier)):
-        if lines := [record.model_dump_json() + "\n" for record in journal]:
-            run.write(journal.path.name, "".join(lines))
+    if any(label_journal(earlier)):
+        for journal in (strata_journal(earlier), label_journal(earlier)):
+            run.write(journal.path.name, "".join(it.model_dump_json() + "\n" for it in journal))
 
 
 def corrected_rate(

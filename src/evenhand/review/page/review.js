@@ -67,6 +67,7 @@ function show() {
   byId("count").textContent = `${turn.labelled} of ${turn.goal} labelled${skipped}`;
   Object.assign(byId("progress"), { max: turn.goal, value: turn.labelled + turn.skipped });
   byId("guide").textContent = turn.guide;
+  if (turn.labelled < 2) byId("help").open = !turn.labelled;
   byId("texts").replaceChildren(...turn.texts.filter(([, text]) => text).map(textBlock));
   byId("choices").replaceChildren(...turn.choices.map(choiceButton));
   byId("last").textContent = last ? `Saved: ${last}` : "";
