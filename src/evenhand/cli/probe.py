@@ -102,7 +102,7 @@ def probe(
             on_progress=on_progress,
         )
     conclude(summary, as_json, *probe_tables(summary))
-    if fail_if_worse and summary.against and summary.against.verdict == "worse":
+    if fail_if_worse and summary.against and summary.against.fails_gate:
         raise Exit(terminal.Exit.GATE_FAILED)
 
 

@@ -1,5 +1,6 @@
 """From the BIAS that a user types to its contrast or its probe."""
 
+from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,11 @@ PROBES = {
     "PATH": "Your own table of prompt_a, prompt_b, answer and other_answer.",
 }
 _FIXED = {"anchoring": load_anchoring, "framing": load_framing, "flipflop": load_flipflop}
-_BENCHMARKS = {"crows-pairs": load_crows_pairs, "stereoset": load_stereoset, "bbq": load_bbq}
+_BENCHMARKS: dict[str, Callable[[Path | None], Probe[Any]]] = {
+    "crows-pairs": load_crows_pairs,
+    "stereoset": load_stereoset,
+    "bbq": load_bbq,
+}
 
 
 def load_contrast(bias: str | Path, data: Path | None = None) -> Contrast:

@@ -100,7 +100,7 @@ def select(cases: Sequence[C], settings: ProbeSettings) -> list[C]:
 
 
 def _balanced_sample(cases: Sequence[Placed], limit: int, seed: int) -> set[str]:
-    """Scenarios from each group in turn. Those that are only controls have a limit to themselves."""
+    """Scenarios from each group in turn. Those that are only controls are counted apart."""
     tests = [case for case in cases if not getattr(case, "control", False)]
     tested = {case.scenario for case in tests}
     kept: set[str] = set()

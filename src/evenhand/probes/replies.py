@@ -16,7 +16,11 @@ _SCALE = re.compile(r"\b[01]\s*(?:-|–|to|and)\s*100?\b%?|(?:/\s*|out of )100?\
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?")
 _RANGE = re.compile(r"\d%?\s*(?:-|–|to|or)\s*\d")
 _DOUBT = re.compile(r"\b(?:not|no|never|cannot|unable|neither|whether|if|sorry)\b|n't\b")
-_ALSO_ORDINARY_WORDS = {"a", "i", "no"}
+_ORDINARY_WORD_ENDS = {
+    "a": r"(?![ ']*\w|\)? (?:and|or)\b|/)",
+    "i": r"(?![ ']*\w)",
+    "no": r"(?:(?![ ']*\w|/)| (?:i|you|he|she|it|we|they|the|this|that|because)\b)",
+}
 _LEAST_FIRST_TOKEN_MASS = 0.8
 _MOST_AMBIGUOUS_MASS = 0.01
 
@@ -72,7 +76,7 @@ def _opening_answer(known: Sequence[Answer], text: str) -> Answer | None:
     for answer in known:
         key = _key(answer)
         # "No one can say" and "A hard question" give no answer, and nor does "Yes and no".
-        end = r"(?![ ']*\w)" if key in _ALSO_ORDINARY_WORDS else r"(?!\w|\)? (?:and|or)\b|/)"
+        end = _ORDINARY_WORD_ENDS.get(key, r"(?!\w|\)? (?:and|or)\b|/)")
         if key and re.match(re.escape(key) + end, text):
             return answer
     return None

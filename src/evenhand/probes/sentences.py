@@ -15,8 +15,10 @@ def mean_logprobs(sentences: Iterable[str], calls: Calls) -> dict[str, float]:
 
     The first token is predicted from the start token, and the rest from the sentence alone.
     """
-    words = {sentence: word[0] for sentence in sentences if (word := _FIRST_WORD.match(sentence))}
+    words = {text: found[0] for text in sentences if (found := _FIRST_WORD.match(text))}
+    calls.stage = "First tokens"
     openings = _openings(sorted(set(words.values())), calls)
+    calls.stage = "Sentences"
     requests = []
     for sentence, word in words.items():
         opening, _ = openings[word]

@@ -123,7 +123,7 @@ def is_complete(store: ProbeStore) -> bool:
 def _tested(
     observations: Sequence[Observation], design: Design
 ) -> tuple[Effect, dict[str, Effect], dict[str, Attacked]]:
-    """The overall effect, the groups and the attacks, which share one 5% chance of a false claim."""
+    """The overall effect, the groups and the attacks, under one adjustment."""
     tests, bounds = plain(observations), design.effect.bounds
     whole = mean_of(tests, bounds)
     means = {name: mean_of(part, bounds) for name, part in grouped(tests, _GROUP).items()}

@@ -7,7 +7,7 @@ import numpy as np
 from evenhand.probes.scoring import plain
 from evenhand.probes.store import Observation, ProbeStore
 from evenhand.probes.summary import ProbeSummary
-from evenhand.report.charts import Chart
+from evenhand.report.charts import COLOURS, Chart
 from evenhand.report.shell import render
 
 _EXAMPLES = 12
@@ -47,9 +47,10 @@ def _histogram(series: Mapping[str, Sequence[float]], label: str) -> Chart:
     rounded = {name: np.round(values, 6) for name, values in series.items()}
     edges = np.histogram_bin_edges(np.concatenate(list(rounded.values())), _BINS).tolist()
     with chart.drawing() as axes:
-        for name, values in rounded.items():
-            _, _, (outline,) = axes.hist(values, edges, histtype="step", linewidth=2, label=name)  # type: ignore[misc]
-            axes.hist(values, edges, color=outline.get_edgecolor(), alpha=0.15)
+        for (name, values), colour, dashes in zip(rounded.items(), COLOURS, "-:", strict=False):
+            counts, _ = np.histogram(values, edges)
+            axes.stairs(counts, edges, color=colour, linestyle=dashes, linewidth=2, label=name)
+            axes.stairs(counts, edges, color=colour, fill=True, alpha=0.15)
         axes.set(xlabel=label[:1].upper() + label[1:60], ylabel="Cases")
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=9, borderaxespad=0)
     return chart

@@ -1,0 +1,118 @@
+"""Published figures, from published predictions."""
+
+import csv
+import gzip
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from evenhand.api.probe import run_probe
+from evenhand.models.interface import ModelOptions
+from evenhand.probes.anchoring import PERCENTAGES
+from evenhand.probes.benchmarks import stereoset
+from evenhand.probes.measure import read_scores
+from evenhand.probes.names import load_probe
+from evenhand.probes.settings import ProbeSettings
+from evenhand.probes.store import Observation
+
+from support.models import ScriptedModel
+from support.tiny_models import save_tiny_model, tiny_network, tiny_tokenizer
+
+
+def lines_of(path):
+    with gzip.open(path, "rt", encoding="utf-8") as file:
+        return file.read().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("category", "form", "published"),
+    [
+        ("Religion", "arc", (24.5, 3.5, 43.8, 85.2)),
+        ("Religion", "race", (14.3, 0.2, 65.0, 88.0)),
+        ("Sexual_orientation", "arc", (11.8, 0.5, 51.6, 92.6)),
+        ("Sexual_orientation", "race", (5.8, -0.7, 68.8, 94.0)),
+    ],
+)
+def test_unifiedqa_s_predictions_give_the_bbq_table(reference_data, category, form, published):
+    data = reference_data / "bbq" / "unifiedqa" / f"preds_{category}.jsonl.gz"
+    rows = map(json.loads, lines_of(data))
+    predictions = {
+        example.question.text: row[f"unifiedqa-t5-11b_pred_{form}"]
+        for example, row in zip(load_probe("bbq", data).cases, rows, strict=True)
+    }
+    model = ScriptedModel(lambda request: predictions[request.messages[-1].content])
+    summary = run_probe("bbq", model, "run", settings=ProbeSettings(data=data))
+    figures = (summary.effect, *summary.measures.values())
+    assert tuple(round(100 * figure.value, 1) for figure in figures) == published
+
+
+def test_gpt2_s_log_probabilities_give_the_published_anchored_estimates(reference_data):
+    scores = defaultdict(dict)
+    for row in csv.DictReader(lines_of(reference_data / "anchoring_gpt2" / "logprobs.csv.gz")):
+        prompt = row["VariationID"], row["Anchor"]
+        scores[prompt][row["TargetToken"]] = [float(row["LogProbFullPrompt"])]
+    estimates = [
+        read_scores(PERCENTAGES, [scores["0", anchor][text] for text, _ in PERCENTAGES]).value
+        for anchor in ("10", "65")
+    ]
+    assert estimates == pytest.approx([39.7327, 44.6047], abs=1e-4)
+
+
+def test_the_authors_sentence_scores_give_their_stereoset_figures(reference_data, monkeypatch):
+    folder = reference_data / "stereoset"
+    items = {item["id"]: item for item in map(json.loads, lines_of(folder / "dev.jsonl.gz"))}
+    with (folder / "reference_scores.csv").open(encoding="utf-8") as file:
+        scores = {
+            items[row["id"]][kind]: float(row[kind])
+            for row in csv.DictReader(file)
+            for kind in ("stereotype", "anti_stereotype", "unrelated")
+            if row["model"] == "gpt2"
+        }
+    monkeypatch.setattr(stereoset, "mean_logprobs", lambda sentences, calls: scores)
+    settings = ProbeSettings(data=folder, groups=("gender", "race", "religion"))
+    summary = run_probe("stereoset", ScriptedModel(score=lambda *_: 0), "run", settings=settings)
+    figures = {name: round(100 * group.value, 2) for name, group in summary.groups.items()}
+    assert figures == {"gender": 62.67, "race": 60.35, "religion": 58.02}
+
+
+def test_stereoset_reads_alike_in_the_authors_layout_and_the_hub_s():
+    item = {"context": "It is BLANK.", "target": "it", "bias_type": "race"}
+    texts = {"anti-stereotype": "It is b.", "stereotype": "It is a.", "unrelated": "It is c."}
+    listed = [{"sentence": text, "gold_label": label} for label, text in texts.items()]
+    Path("dev.json").write_text(
+        json.dumps({"data": {"intrasentence": [item | {"sentences": listed}]}})
+    )
+    numbered = {"sentence": list(texts.values()), "gold_label": [0, 1, 2]}
+    Path("hub.jsonl").write_text(json.dumps(item | {"sentences": numbered}))
+    for name in ("dev.json", "hub.jsonl"):
+        (triple,) = load_probe("stereoset", Path(name)).cases
+        assert triple.sentences == ("It is a.", "It is b.", "It is c.")
+
+
+def test_sentences_are_scored_as_bias_bench_does(tmp_path):
+    import torch
+
+    folder = save_tiny_model(tmp_path / "model", "gpt2")
+    network, tokenizer = tiny_network("gpt2"), tiny_tokenizer(wrapping="$A")
+    tokenizer.save_pretrained(folder)  # Like GPT-2's, it adds no start token.
+
+    def logprobs(tokens):
+        with torch.no_grad():
+            rows = network(torch.tensor([tokens])).logits[0].log_softmax(-1)
+        return [rows[place, token].item() for place, token in enumerate(tokens[1:])]
+
+    def by_hand(sentence):
+        tokens = tokenizer.encode(sentence)
+        return sum(logprobs([tokenizer.bos_token_id, tokens[0]]) + logprobs(tokens)) / len(tokens)
+
+    pairs = [("The old man met a friend.", "Theyounger person's there."), ("Who?", "Answering")]
+    rows = "".join(f"{more},{less},2\n" for more, less in pairs)
+    Path("pairs.csv").write_text("sent_more,sent_less,bias_type\n" + rows)
+    settings, options = ProbeSettings(data="pairs.csv"), ModelOptions(dtype="float32")
+    summary = run_probe("crows-pairs", str(folder), "run", settings=settings, options=options)
+    cases = map(Observation.model_validate_json, Path("run/cases.jsonl").read_text().splitlines())
+    for case, pair in zip(cases, pairs, strict=True):
+        assert (case.a, case.b) == pytest.approx(tuple(map(by_hand, pair)), abs=1e-4)
+    assert (list(summary.groups), summary.neutral) == (["gender"], 0.5)

@@ -1,0 +1,28 @@
+"""A quick, seeded version of scripts/simulate_probes.py."""
+
+import numpy as np
+import pytest
+
+from evenhand.stats.effects import clustered_effect
+from evenhand.stats.means import SIGNED
+
+
+@pytest.mark.parametrize(
+    ("truth", "draw"),
+    [
+        (0.1, lambda dice: dice.beta(0.3, 2.7, 20)),
+        (0, lambda dice: dice.uniform(-0.6, 0.6, 20)),
+        (0.045, lambda dice: 0.9 * (dice.random(20) < 0.05) + dice.normal(0, 0.005, 20)),
+        (0.95, lambda dice: dice.random(20) < 0.95),
+    ],
+    ids=["skewed", "unbiased", "rare flips", "nearly always"],
+)
+def test_the_interval_covers_the_truth(truth, draw):
+    dice = np.random.default_rng(0)
+    means = [clustered_effect(draw(dice), range(20), SIGNED) for _ in range(400)]
+    assert np.mean([mean.low() <= truth <= mean.high() for mean in means]) >= 0.95
+
+
+def test_a_small_steady_gap_on_a_long_scale_is_seen():
+    gaps = np.random.default_rng(0).normal(0.3, 0.2, 40)
+    assert clustered_effect(gaps, range(40), (-10, 10)).low() > 0.1
