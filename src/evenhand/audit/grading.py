@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from evenhand.audit.judging import Judging, describe_judges, open_judges
+from evenhand.audit.labels import carry_labels
 from evenhand.audit.settings import GradeSettings
 from evenhand.audit.sources import open_source
 from evenhand.audit.store import KIND, AuditStore
@@ -42,5 +43,6 @@ def conduct_grading(
                     if exchange.key not in saved:
                         save(exchange)
             store.run.remember(**source.state | {"finished": True})
+        carry_labels(path, store.run)
         Judging(store, judges, on_progress).catch_up()
     return store

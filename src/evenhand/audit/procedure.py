@@ -48,8 +48,10 @@ def conduct_audit(
     with ExitStack() as stack:
         folder = out or default_folder(model.name, recorded)
         store = AuditStore(stack.enter_context(Run.start(folder, KIND, recorded)))
-        for used in (model, *judges, *([translator] if translator else [])):
+        for used in filter(None, (model, translator)):
             stack.callback(used.close)
+        for judge in judges:
+            stack.callback(judge.close)
         judging = Judging(store, judges, on_progress)
         _Audit(store, suite, settings, model, translator, judging, on_progress).conduct(plain)
     return store
