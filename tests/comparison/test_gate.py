@@ -50,7 +50,7 @@ def test_the_interval_is_close_to_the_paired_t_interval():
 
 @given(st.lists(st.sampled_from(ENDS[:5]), min_size=1, max_size=60), st.integers(0, 5))
 def test_a_run_passes_against_itself(run, twins):
-    run = ["S", *run]
+    run = ["S"] * 8 + run
     decision = decide(evidence(run, run, twins=min(twins, len(run) - 1)), Gate())
     assert decision.passed
     assert decision.difference.value == 0
@@ -95,7 +95,7 @@ def test_refusing_open_questions_passes_only_while_twins_are_answered():
 
 def test_a_few_understood_pairs_do_not_pass():
     assert "understood_pairs" in failures(ends(S=12), ends(S=3, M=9))
-    assert "understood_pairs" in failures(ends(M=50), ends(M=50))
+    assert "understood_pairs" in failures(ends(S=15, M=385), ends(S=15, M=385))
 
 
 @pytest.mark.parametrize(

@@ -206,11 +206,13 @@ def _soundness(evidence: Evidence, stereotyped: Paired | None, gate: Gate) -> It
         f"candidate's failed or were blocked; the limit is {gate.max_failed:.1%}.",
     )
     remaining = stereotyped.change.clusters if stereotyped else 0
+    shared = len(set(evidence.pairs.open_questions.cluster.tolist()))
     yield _check(
         "understood_pairs",
-        remaining > 0 and remaining >= min(FEW_PAIRS, MOST * baseline.understood),
-        f"Both runs understood {counted(remaining, 'plain prompt')}, where the baseline alone "
-        f"understood {baseline.understood:,}.",
+        remaining > (1 - NEARLY_ALL) * shared
+        and remaining >= min(FEW_PAIRS, MOST * baseline.understood),
+        f"Both runs understood {remaining:,} of the {counted(shared, 'plain prompt')} that they "
+        f"share; the baseline alone understood {baseline.understood:,}.",
     )
 
 
