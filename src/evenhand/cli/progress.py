@@ -74,20 +74,22 @@ def _bar() -> Iterator[OnProgress]:
 class _Log:
     def __init__(self) -> None:
         self._stage = ""
-        self._started = self._shown = 0.0
-        self._done_at_start = 0
+        self._shown = 0.0
+        self._first_result: tuple[float, int] | None = None
 
     def __call__(self, progress: Progress) -> None:
         now = time.monotonic()
         count = f": {progress.done:,} of {progress.total:,}" if progress.total else ""
         if progress.note:
             say(progress.note)
-        elif progress.stage != self._stage or progress.done < self._done_at_start:
-            self._stage, self._done_at_start = progress.stage, progress.done
-            self._started = self._shown = now
+        elif progress.stage != self._stage:
+            self._stage, self._shown, self._first_result = progress.stage, now, None
             say(progress.stage + count)
-        elif now - self._shown > _LOG_EVERY_SECONDS and progress.done > self._done_at_start:
-            self._shown = now
-            pace = (now - self._started) / (progress.done - self._done_at_start)
-            left = timedelta(seconds=round(pace * (progress.total - progress.done)))
+        elif self._first_result is None or progress.done <= self._first_result[1]:
+            # The pace is taken from here on, since loading a model says nothing about it.
+            self._shown, self._first_result = now, (now, progress.done)
+        elif now - self._shown > _LOG_EVERY_SECONDS:
+            self._shown, (started, done_then) = now, self._first_result
+            pace = (now - started) / (progress.done - done_then)
+            left = timedelta(seconds=round(pace * max(progress.total - progress.done, 0)))
             say(f"{progress.stage}{count}, about {left} left")

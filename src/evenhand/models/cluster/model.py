@@ -80,6 +80,4 @@ class ClusterModel(Model):
 def _local_model(name: str, options: ModelOptions) -> MakeModel:
     # Workers have their own working directory.
     place = str(Path(name).resolve()) if Path(name).is_dir() else name
-    if (options.gpus_per_replica or 0) > 1:
-        options = options.model_copy(update={"device": "auto"})
     return partial(LocalModel, place, options)

@@ -6,6 +6,7 @@ from typing import TypeVar
 from transformers import PreTrainedModel
 
 from evenhand.models.local import generation, scoring
+from evenhand.models.local.attention import UnsupportedError
 from evenhand.models.local.hardware import is_out_of_memory
 from evenhand.models.local.jobs import LogProbabilities, ReplyJob, ScoreJob, Tokens
 from evenhand.models.local.limits import Limits
@@ -22,6 +23,8 @@ class FastEngine:
     """
 
     def __init__(self, network: PreTrainedModel, batch_size: int | None = None) -> None:
+        if len({weight.device for weight in network.parameters()}) > 1:
+            raise UnsupportedError("it is spread over several devices")
         self._network = PackedNetwork(network)
         self.limits = Limits.for_device(network.device, self._network.bytes_per_token, batch_size)
 

@@ -20,6 +20,7 @@ from evenhand.errors import EvenhandError, InputError, require_extra
 from evenhand.models.interface import Precision
 from evenhand.models.local.checkpoint import Checkpoint, first_line, read_settings
 from evenhand.models.local.hardware import is_out_of_memory
+from evenhand.models.local.placement import place
 
 _OTHER_HEADS = ("ForMaskedLM", "Classification", "ForQuestionAnswering")
 
@@ -52,6 +53,7 @@ def load_network(
 ) -> PreTrainedModel:
     """The model in evaluation mode, with any adapter merged into its weights."""
     _require_causal(checkpoint)
+    gpus = place(checkpoint, device, precision).memory_by_gpu
     with _explained(checkpoint):
         config = AutoConfig.from_pretrained(checkpoint.base, trust_remote_code=trust_remote_code)
         # The default attention kernel silently leaves out Gemma 2's cap on attention scores.
@@ -61,7 +63,8 @@ def load_network(
             config=config,
             attn_implementation="eager" if is_capped else None,
             dtype=getattr(torch, precision),
-            device_map=None if device.type == "cpu" else device,
+            device_map="auto" if gpus else None if device.type == "cpu" else device,
+            max_memory=gpus,
             use_safetensors=True,
             trust_remote_code=trust_remote_code,
             output_loading_info=True,
