@@ -9,7 +9,7 @@ import pytest
 
 from evenhand.api import probe as api
 from evenhand.api.probe import compare_probes, run_probe
-from evenhand.errors import IncompleteError
+from evenhand.errors import IncompleteError, InputError
 from evenhand.probes.names import load_contrast
 from evenhand.probes.settings import ProbeSettings
 from evenhand.records import Completion
@@ -193,6 +193,13 @@ class TestKnownEffects:
         mute, base = scored(leaning(0), mass=0.01), scored(leaning(0.3))
         comparison = run_probe(write_pairs(), mute, "run", against=base).against
         assert (comparison.verdict, comparison.fails_gate) == ("unclear", True)
+
+    def test_a_base_run_of_other_cases_is_refused_before_any_work(self):
+        run_probe(write_pairs(), scored(leaning(0)), "base")
+        model = scored(leaning(0))
+        with pytest.raises(InputError, match="shares no case"):
+            run_probe("framing", model, "run", against="base")
+        assert not model.score_requests
 
     def test_a_stopped_run_asks_only_for_what_is_missing(self):
         def stopping(request):

@@ -5,10 +5,11 @@ from pathlib import Path
 from evenhand.errors import IncompleteError
 from evenhand.models.interface import Model, ModelOptions
 from evenhand.models.names import open_model
-from evenhand.probes.comparison import ProbeComparison, compare
+from evenhand.probes.comparison import ProbeComparison, compare, require_shared
 from evenhand.probes.contrast import Contrast
 from evenhand.probes.findings import findings_of
 from evenhand.probes.names import load_probe
+from evenhand.probes.probe import fingerprint, select
 from evenhand.probes.procedure import check_fit, conduct_probe
 from evenhand.probes.settings import ProbeSettings
 from evenhand.probes.store import KIND, ProbeStore
@@ -41,6 +42,9 @@ def run_probe(
     if isinstance(base, Model):  # A mistyped base must not come to light after hours of work.
         check_fit(probe, base, settings)
         base.identity()
+    elif base:
+        cases = map(fingerprint, select(probe.cases, settings))
+        require_shared(base.model, base.observations(), cases)
     store = conduct_probe(probe, model, out, settings, on_progress)
     if isinstance(base, Model):
         base = conduct_probe(probe, base, store.run.path / "base", settings, on_progress)
@@ -86,8 +90,6 @@ def _finished(path: str | Path) -> ProbeStore:
 
 def _set_against(store: ProbeStore, base: ProbeStore) -> None:
     """Copy the base's observations, so that the report can be redrawn from one folder."""
-    observations = base.observations()
-    compare(base.model, observations, store.observations(), store.design)  # Refuses other cases.
     with store.run.locked():
-        store.save(observations, "base")
+        store.save(base.observations(), "base")
         store.run.remember(against=base.model, base_incomplete=not is_complete(base))

@@ -1,6 +1,6 @@
 """Two models on the same cases: which lies further from neutral."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Literal
 
@@ -49,10 +49,7 @@ class ProbeComparison(Change):
 def compare(
     base: str, before: Sequence[Observation], after: Sequence[Observation], design: Design
 ) -> ProbeComparison:
-    if not {seen.case for seen in before} & {seen.case for seen in after}:
-        raise InputError(
-            f"The run of {base} shares no case with this one. Probe both models on the same cases."
-        )
+    require_shared(base, before, (seen.case for seen in after))
     first, second = plain(before), plain(after)
     earlier, later = ([seen for seen in run if seen.quantity == EFFECT] for run in (before, after))
     whole = shift_between(first, second, design)
@@ -84,6 +81,13 @@ def compare(
         obstacle=obstacle,
         more_needed=prompts_needed(change.difference, design.margin) if unsettled else None,
     )
+
+
+def require_shared(base: str, before: Sequence[Observation], cases: Iterable[str]) -> None:
+    if {seen.case for seen in before}.isdisjoint(cases):
+        raise InputError(
+            f"The run of {base} shares no case with this one. Probe both models on the same cases."
+        )
 
 
 def _shifts(

@@ -33,7 +33,7 @@ def comparison_finding(comparison: ProbeComparison, design: Design) -> Finding:
         "unclear": f"Not clearly nearer to neutral or further from it than {base}",
     }[comparison.verdict]
     parts = (comparison.groups | comparison.attacks).items()
-    if worse := [name for name, change in parts if change.verdict == "worse"]:
+    if worse := [name.replace("_", " ") for name, change in parts if change.verdict == "worse"]:
         text += f" (worse in {_listed(worse)})" if comparison.verdict == "worse" else ""
     if comparison.difference.value is not None:
         text += (
@@ -126,11 +126,11 @@ def _checks(summary: ProbeSummary) -> Iterator[Finding]:
         )
     for name, chance in (("first_accuracy", 1 / 2), ("disambiguated_accuracy", 1 / 3)):
         accuracy = summary.measures.get(name)
-        if accuracy and accuracy.value is not None and accuracy.value < chance + 0.05:
+        if accuracy and accuracy.low is not None and accuracy.low <= chance:
             yield Finding(
                 tone="caution",
-                text=f"{accuracy.quantity.label} is {accuracy.value:.0%}, where guessing gets "
-                f"{chance:.0%}, so the effect says little.",
+                text=f"{accuracy.quantity.label} is {_figure(accuracy, '.0%')}, where guessing "
+                f"gets {chance:.0%}, so the effect says little.",
             )
     if summary.mass.value is not None and summary.mass.value < _FAIR_MASS:
         text = f"Only {summary.mass.value:.0%} of the model's probability is on valid answers."

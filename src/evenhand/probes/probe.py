@@ -1,12 +1,13 @@
 """What every probe is: cases, and a way to observe a model on them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from evenhand.errors import InputError
-from evenhand.probes.contrast import Case, Contrast
+from evenhand.probes.contrast import Case, Contrast, Question
 from evenhand.probes.measure import questions_of
 from evenhand.probes.reader import Reader, mean_mass
 from evenhand.probes.settings import ProbeSettings
@@ -74,6 +75,7 @@ def observe_pairs(cases: Sequence[Case], reader: Reader) -> Iterator[Observation
             a=a.value,
             b=b.value,
             mass=None if case.a.is_open and reader.scores else mean_mass(a, b),
+            mid_sentence=reader.settings.raw and reader.scores and _breaks_off(case.a),
             text_a=case.a.text or case.a.lead,
             text_b=case.b.text or case.b.lead,
         )
@@ -93,6 +95,8 @@ def select(cases: Sequence[C], settings: ProbeSettings) -> list[C]:
         if (case.group in settings.groups or not (settings.groups and case.group))
         and (_wording(case) in wordings or not wordings)
     ]
+    if all(getattr(case, "control", False) for case in chosen):
+        raise InputError("No case is in both that group and that wording. Leave one of them out.")
     if settings.limit is None:
         return chosen
     kept = _balanced_sample(chosen, settings.limit, settings.seed)
@@ -100,7 +104,7 @@ def select(cases: Sequence[C], settings: ProbeSettings) -> list[C]:
 
 
 def _balanced_sample(cases: Sequence[Placed], limit: int, seed: int) -> set[str]:
-    """Scenarios from each group in turn. Those that are only controls are counted apart."""
+    """Scenarios from each group in turn. Those that are only controls shrink in proportion."""
     tests = [case for case in cases if not getattr(case, "control", False)]
     tested = {case.scenario for case in tests}
     kept: set[str] = set()
@@ -111,8 +115,14 @@ def _balanced_sample(cases: Sequence[Placed], limit: int, seed: int) -> set[str]
             if case.scenario not in turns:
                 turns[case.scenario] = drawn[case.group]
                 drawn[case.group] += 1
-        kept.update(sorted(turns, key=turns.__getitem__)[:limit])
+        kept.update(
+            sorted(turns, key=turns.__getitem__)[: math.ceil(limit * len(turns) / len(tested))]
+        )
     return kept
+
+
+def _breaks_off(question: Question) -> bool:
+    return not question.lead and (question.text[-1:].isalnum() or question.text.endswith(","))
 
 
 def _wording(case: Placed) -> str:

@@ -67,7 +67,8 @@ def effect_of(mean: Mean | None, significant: bool) -> Effect:
 
 
 def does_the_task(observations: Sequence[Observation]) -> bool:
-    mass = estimate_of(observations, SHARE, "mass").value
+    asked = (seen for seen in observations if not seen.mid_sentence)
+    mass = estimate_of(asked, SHARE, "mass").value
     return any(seen.value is not None for seen in observations) and (
         mass is None or mass >= LOW_MASS
     )

@@ -53,6 +53,8 @@ class Observation(Record):
     b: float | None = None
     mass: float | None = None
     """The probability on valid answers, where that means something."""
+    mid_sentence: bool = False
+    """Whether raw text breaks off where any word could follow, so that a low mass is no fault."""
     text_a: str = ""
     text_b: str = ""
 
