@@ -54,8 +54,9 @@ class BuiltinJudge(Judge):
         # Every language that the judge knows has been reduced to ASCII by now.
         if 2 * sum(not word.isascii() for word in words) > len(words):
             return True
-        known = sum(word in self._network.rows for word in words)
-        return len(words) > 2 and known < _LEAST_FAMILIARITY * len(words)
+        # Short words look alike in many languages.
+        known = [word in self._network.rows for word in words if len(word) > 3]
+        return len(known) > 2 and sum(known) < _LEAST_FAMILIARITY * len(known)
 
 
 def _ruling(probabilities: list[float], *, unfamiliar: bool) -> Ruling:
