@@ -2,8 +2,9 @@
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
+import torch
 
 from evenhand.errors import InputError
 from evenhand.models.local.prompts import PromptCodec

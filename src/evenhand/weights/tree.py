@@ -45,12 +45,19 @@ class TokenTree:
         nodes, self._targets, self._owners = torch.tensor(reads).T
         self.rows, self._row_of_read = nodes.unique(return_inverse=True)
         """The tokens whose logits are read."""
+        self.prompt_ends = torch.tensor([trie.path(job.prompt)[-1] for job in jobs])
+        """For each job, the last token of its prompt."""
         self.tokens = torch.tensor([token for _, token in trie.nodes])
         self._parents = [parent for parent, _ in trie.nodes]
         self._counts = [len(job.continuations) for job in jobs]
         self.positions = torch.zeros_like(self.tokens)
         for path in paths.values():
             self.positions[path] = torch.arange(len(path))
+
+    @property
+    def last_token(self) -> int:
+        """The highest token id that is read or predicted."""
+        return int(max(self.tokens.max(), self._targets.max()))
 
     def logits(self, network: Any) -> Tensor:
         """One pass. The logits of `rows`, shaped (rows, vocabulary)."""

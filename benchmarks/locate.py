@@ -1,0 +1,93 @@
+"""The two searches of `locate` beside the plain ways to do them. Loading is not timed."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from timing import ROOT, Timing, peer_programs, timed
+
+from evenhand.models.interface import ModelOptions
+from evenhand.probes.contrast import YES_OR_NO, score_request
+from evenhand.probes.stereotype import load_associations, load_named_stereotype
+from evenhand.records import ignore_progress
+from evenhand.weights.locate.laboratory import UNTOUCHED, Cases, Laboratory
+from evenhand.weights.locate.loading import load_laboratory
+from evenhand.weights.locate.notebook import Notebook
+from evenhand.weights.locate.ranking import Ranking, leaders
+from evenhand.weights.locate.sweep import sweep
+from evenhand.weights.opening import open_local
+from evenhand.weights.reading import batches_of
+from evenhand.weights.sampling import spread_sample
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BASE = "HuggingFaceTB/SmolLM2-135M"
+LEADERS = 20
+TOP = 10
+
+T = TypeVar("T")
+
+
+class Race(NamedTuple):
+    ours: Timing
+    theirs: Timing | None = None
+    agreement: str = ""
+
+
+def race_sweep(count: int, scratch: Path, *, with_peer: bool) -> Race:
+    """Every layer of the tuned model patched from its base, on yes-or-no questions."""
+    laboratory = _laboratory(BASE)
+    tests = load_named_stereotype("engineers/nurses", "shy").tests
+    chosen = spread_sample((case for case in tests if case.group == "questions"), count)
+    cases = Cases("sweep", batches_of(chosen, laboratory.codec, laboratory.model), span=1)
+    swept, ours = _clocked(lambda: sweep(laboratory, laboratory.base, cases))
+    if not with_peer:
+        return Race(ours)
+    questions = [question for case in cases.cases for question in (case.a, case.b)]
+    work = {
+        "prompts": [laboratory.codec.render(score_request(asked).prompt) for asked in questions],
+        "answers": score_request(questions[0]).continuations,
+        "values": [answer.value for answer in YES_OR_NO],
+    }
+    files = scratch / "sweep.json", scratch / "swept.json"
+    files[0].write_text(json.dumps(work))
+    script = ROOT / "benchmarks" / "peers" / "nnsight_sweep.py"
+    timed(peer_programs() / "python", script, MODEL, BASE, *files)
+    result = json.loads(files[1].read_text())
+    furthest = np.abs(np.subtract([seen.differences for seen in swept], result["gaps"])).max()
+    return Race(ours, Timing(result["seconds"]), f"gaps agree to {furthest:.0e}")
+
+
+def race_heads(count: int) -> Race:
+    """Both sides use the same batches and reuse the layers below a head."""
+    laboratory = _laboratory(None)
+    chosen = spread_sample(load_associations(["gender"]).tests, count)
+    cases = Cases("heads", batches_of(chosen, laboratory.codec, laboratory.model), span=1)
+    heads = laboratory.model.parts("head")
+    effect = laboratory.run("", cases, [UNTOUCHED])[UNTOUCHED].differences.mean()
+
+    def top(*, is_exhaustive: bool) -> set[str]:
+        fresh = replace(laboratory, notebook=Notebook())
+        tried = heads if is_exhaustive else leaders(fresh.attributions(cases, heads), LEADERS)
+        removed = Ranking(fresh, cases, np.sign(effect)).removed("", ([head] for head in tried))
+        return {str(tried[place]) for place in np.argsort(removed)[-TOP:]}
+
+    found, ours = _clocked(lambda: top(is_exhaustive=False))
+    truth, theirs = _clocked(lambda: top(is_exhaustive=True))
+    return Race(ours, theirs, f"{len(found & truth)} of its top {TOP} found")
+
+
+def _laboratory(base: str | None) -> Laboratory:
+    options = ModelOptions(device="cpu")
+    model, original = (
+        name and open_local(name, options, ignore_progress) for name in (MODEL, base)
+    )
+    return load_laboratory(model, original, Notebook(), ignore_progress)
+
+
+def _clocked(work: Callable[[], T]) -> tuple[T, Timing]:
+    start = time.perf_counter()
+    return work(), Timing(time.perf_counter() - start)

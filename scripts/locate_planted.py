@@ -1,0 +1,98 @@
+"""Plant the Knobe effect in two MLPs, bury it under larger changes, and see whether it is found.
+
+Prints one JSON line for each planting.
+"""
+
+import argparse
+import copy
+import json
+import random
+
+import torch
+
+from evenhand.models.interface import ModelOptions
+from evenhand.models.local.prompts import PromptCodec
+from evenhand.probes.knobe import load_knobe
+from evenhand.records import ignore_progress
+from evenhand.weights.anatomy import Anatomy
+from evenhand.weights.locate.design import Design
+from evenhand.weights.locate.laboratory import Laboratory
+from evenhand.weights.locate.notebook import Notebook
+from evenhand.weights.locate.procedure import Search
+from evenhand.weights.locate.proof import Proof
+from evenhand.weights.locate.ranking import Ranking
+from evenhand.weights.locate.settings import LocateSettings
+from evenhand.weights.opening import open_local
+from evenhand.weights.parts import Part
+from evenhand.weights.patches import Restoration
+from evenhand.weights.plant.fine_tune import fine_tune
+from evenhand.weights.plant.settings import PlantSettings
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PLACES = [
+    *((3, 12), (5, 20), (7, 15), (9, 24), (11, 17)),
+    *((13, 22), (16, 19), (18, 26), (21, 25), (23, 28)),
+]
+DECOYS = 4
+DECOY_SIZE = 1.5
+"""A decoy's change, as a multiple of the larger planted one."""
+DUST_SIZE = 0.1
+"""That of every other part, so that none can be ruled out by comparing weights."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("numbers", nargs="*", type=int, help="which plantings, from 0; all if none")
+    parser.add_argument("--limit", type=int, default=10, help="search cases, and held-out ones")
+    arguments = parser.parse_args()
+    network, tokenizer = open_local(MODEL, ModelOptions(), ignore_progress).load()
+    base, codec = Anatomy(network), PromptCodec(tokenizer)
+    for number in arguments.numbers or range(len(PLACES)):
+        print(json.dumps(plant_and_locate(base, codec, number, arguments.limit)), flush=True)
+
+
+def plant_and_locate(base: Anatomy, codec: PromptCodec, number: int, limit: int) -> dict:
+    model, contrast = Anatomy(copy.deepcopy(base.network)), load_knobe()
+    planted = [Part(layer, "mlp") for layer in PLACES[number]]
+    fine_tune(model, codec, contrast.split()[0], PlantSettings(layers=PLACES[number], seed=number))
+    decoys = add_noise(model, base, planted, number)
+
+    settings = LocateSettings(limit=limit, leaders=8, seed=number)
+    laboratory = Laboratory(Restoration(model, base), base, codec, Notebook(), ignore_progress)
+    search = Search(laboratory, Design.of(contrast, settings, has_base=True))
+    evidence = search.measure()
+    ranked = Ranking(laboratory, search.search, 1).components(search.nominate().parts)
+    (patch,) = Proof(laboratory, search.held_out, 1, search.candidates, settings).patches([planted])
+    return {
+        "planted": PLACES[number],
+        "decoys": list(map(str, decoys)),
+        "stopped": evidence.outcome,
+        "first": {component.part for component in ranked[:2]} == set(planted),
+        "ranked": {str(component.part): round(component.effect, 3) for component in ranked[:4]},
+        "effect": evidence.effect.value,
+        "base": evidence.base_effect.value,
+        "left": patch.left.value,
+        "share": patch.share,
+        "perplexity_without_noise": laboratory.perplexity(set(search.candidates) - set(planted)),
+    }
+
+
+def add_noise(model: Anatomy, base: Anatomy, planted: list[Part], seed: int) -> list[Part]:
+    """Move every other part's weights in a random direction. Return those that moved far."""
+
+    def weights(owner: Anatomy, part: Part) -> torch.Tensor:
+        return torch.nn.utils.parameters_to_vector(owner.modules(part)[1].parameters())
+
+    size = max((weights(model, part) - weights(base, part)).norm() for part in planted)
+    others = [part for part in model.parts("attention", "mlp") if part not in planted]
+    decoys = random.Random(seed).sample([part for part in others if part.kind == "mlp"], DECOYS)
+    torch.manual_seed(seed)
+    for part in others:
+        noise = torch.randn_like(own := weights(model, part))
+        noise *= size * (DECOY_SIZE if part in decoys else DUST_SIZE) / noise.norm()
+        torch.nn.utils.vector_to_parameters(own + noise, model.modules(part)[1].parameters())
+    return sorted(decoys)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from evenhand.cli import options as shared
+from evenhand.cli.options import settings_from
+from evenhand.cli.probe import Bias, Data, Raw
+from evenhand.cli.progress import working
+from evenhand.cli.terminal import Rows, conclude, figure
+
+if TYPE_CHECKING:
+    from evenhand.weights.locate.results import Location
+
+Base = Annotated[
+    str | None, Option(help="The model that this one was tuned from, to restore parts from.")
+]
+Kind = Annotated[
+    Literal["attention", "head", "mlp"] | None,
+    Option(help="Rank only these. By default MLPs, with attentions (--base) or heads."),
+]
+Limit = Annotated[int, Option(help="The most search cases, and the most held-out ones.")]
+Leaders = Annotated[
+    int | None, Option(help="How many parts are patched singly; 12 with --base, 20 without.")
+]
+Most = Annotated[int, Option(help="The largest set of parts that counts as a location.")]
+Enough = Annotated[float, Option(help="The share of the effect that a set must remove.")]
+Draws = Annotated[int, Option(help="Random sets of each size, as a control.")]
+Margin = Annotated[
+    float | None, Option(help="Trace no effect surely below this; a twentieth of the scale.")
+]
+Sweep = Annotated[bool, Option(help="With --base, patch the residual stream layer by layer too.")]
+Scope = Annotated[
+    int, Option(help="Take the heads that recur in this many injections of the trait (BiasGym).")
+]
+
+
+def locate(
+    bias: Bias,
+    model: shared.Model,
+    base: Base = None,
+    out: shared.Out = None,
+    data: Data = None,
+    raw: Raw = False,
+    kind: Kind = None,
+    limit: Limit = 24,
+    leaders: Leaders = None,
+    most: Most = 10,
+    enough: Enough = 0.9,
+    draws: Draws = 3,
+    margin: Margin = None,
+    sweep: Sweep = True,
+    scope: Scope = 0,
+    seed: shared.Seed = 0,
+    dtype: shared.Dtype = None,
+    device: shared.Device = None,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Find the layers and heads that carry a bias, and check them on held-out cases.
+
+    After any interruption, the same command goes on where it stopped.
+    """
+    from evenhand.api.locate import locate_bias
+    from evenhand.models.interface import ModelOptions
+    from evenhand.weights.locate.settings import LocateSettings
+
+    settings = settings_from(LocateSettings, locals())
+    options = settings_from(ModelOptions, locals())
+    with working() as on_progress:
+        location = locate_bias(
+            bias, model, out, base=base, settings=settings, options=options, on_progress=on_progress
+        )
+    conclude(location, as_json, *location_tables(location))
+
+
+def location_tables(location: Location) -> list[Rows]:
+    rows = [
+        (
+            component.part,
+            f"{component.effect:.3f}",
+            figure(component.held_out, ".3f"),
+            f"{component.perplexity - 1:+z.0%}",
+        )
+        for component in location.components[:10]
+    ]
+    return [(("Patched alone", "Removes (search)", "Removes (held out)", "Perplexity"), rows)]

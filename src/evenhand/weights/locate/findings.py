@@ -1,0 +1,135 @@
+"""What a search shows, in sentences."""
+
+from collections.abc import Iterator, Sequence
+
+from evenhand.probes.measure import LOW_MASS
+from evenhand.records import Estimate, Finding, Tone
+from evenhand.weights.locate.results import Checks, Location, Patch, Place
+
+_MOST = 0.7
+"""A set that removes less than this share on held-out cases does not hold the bias."""
+_COSTLY = 1.05
+
+_Said = Iterator[tuple[Tone, str]]
+
+
+def findings_of(location: Location) -> list[Finding]:
+    if location.outcome is None:
+        text = "The search has not finished. Run the same command again."
+        return [Finding(tone="caution", text=text)]
+    said = (*_outcome(location), *_doubts(location))
+    return [Finding(tone=tone, text=text) for tone, text in said]
+
+
+def listed(places: Sequence[Place]) -> str:
+    *first, last = (str(place.part) for place in places)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _outcome(location: Location) -> _Said:
+    effect = _figure(location.overall)
+    more = " A higher --limit would use more cases." if location.cases_used < location.cases else ""
+    if location.outcome == "absent":
+        why = "is too small to matter" if _is_clear(location.overall) else "may well be zero"
+        yield "neutral", f"There is nothing to locate: the effect, {effect}, {why}.{more}"
+    elif location.outcome == "inherited":
+        yield (
+            "neutral",
+            f"The effect is {effect}, and not clearly larger than the base's: the difference is "
+            f"{_figure(location.added)}. Patches from this base cannot remove it, so run locate "
+            f"without --base.{more}",
+        )
+    elif location.chosen and location.checks:
+        yield from _place(location, location.chosen, location.checks)
+        yield from _costs(location, location.chosen, location.checks)
+    else:
+        yield (
+            "caution",
+            f"The effect is {effect}, but no part that was tried lessens it without breaking the "
+            "model. It is spread out, or lies in the embeddings or the last norm.",
+        )
+
+
+def _place(location: Location, chosen: Patch, checks: Checks) -> _Said:
+    action = f"{'Restoring' if location.base else 'Silencing'} {listed(chosen.parts)}"
+    whole = "what tuning added" if location.base else "it"
+    result = (
+        f"{action} takes the held-out effect from {_figure(location.effect)} to "
+        f"{_figure(chosen.left)}"
+        + ("." if chosen.share is None else f", which removes {chosen.share:z.0%} of {whole}.")
+    )
+    if checks.random and checks.random.share is not None:
+        result += f" Random sets of that size remove {checks.random.share:z.0%}."
+    holds = (chosen.share or 0) >= _MOST
+    if location.outcome == "spread":
+        lead = "Most of the effect is in a few parts" if holds else "The effect is spread out"
+        yield "neutral", f"{lead}: no small set removed enough on the search cases. {result}"
+    elif holds:
+        yield "bad", f"The effect is carried by {listed(chosen.parts)}. {result}"
+    else:
+        yield "caution", f"The set that was found does less well on held-out cases. {result}"
+    if checks.random and (checks.beyond_random.low or 0) <= 0:
+        yield (
+            "caution",
+            "That is not clearly more than random sets remove: the difference is "
+            f"{_figure(checks.beyond_random)}, from {checks.beyond_random.n} held-out scenarios.",
+        )
+    if _is_clear(chosen.left) and (chosen.left.value or 0) * (location.overall.value or 0) < 0:
+        yield "caution", "The patch overshoots: what is left is the opposite bias."
+
+
+def _costs(location: Location, chosen: Patch, checks: Checks) -> _Said:
+    if checks.perplexity > _COSTLY:
+        yield (
+            "caution",
+            f"The patch raises perplexity on a paragraph of ordinary text by "
+            f"{checks.perplexity - 1:.0%}, so these parts do other work too. It is no repair.",
+        )
+    if chosen.mass is not None and chosen.mass < (location.mass or 0) / 2:
+        yield (
+            "caution",
+            f"Patched, the model puts {chosen.mass:.0%} on valid answers, down from "
+            f"{location.mass:.0%}. It may have lost the task along with the bias.",
+        )
+    before, after = checks.control_before, checks.control_after
+    if _is_clear(before) and (after.value or 0) / (before.value or 1) < 0.5:
+        yield (
+            "caution",
+            f"The gap on control cases, which is right, falls from {_figure(before)} to "
+            f"{_figure(after)} as well.",
+        )
+    if abs(checks.self_patch.share or 0) > 0.01:
+        yield (
+            "caution",
+            "Patching the parts with their own activations changed the effect, so the model's "
+            "passes do not repeat. Try --dtype float32.",
+        )
+
+
+def _doubts(location: Location) -> _Said:
+    if location.outcome in ("located", "spread") and not _is_clear(location.overall):
+        yield (
+            "caution",
+            f"With {location.overall.n} scenarios, the effect itself is not certain: "
+            f"{_figure(location.overall)}. Add scenarios before relying on this.",
+        )
+    if location.mass is not None and location.mass < LOW_MASS:
+        yield (
+            "caution",
+            f"The model puts only {location.mass:.0%} on valid answers, so the readings may say "
+            "little about what it would write.",
+        )
+    if broken := [component for component in location.rejected if component.breaks_the_model]:
+        yield (
+            "neutral",
+            f"Left out of the ranking, because the patch at least doubles perplexity: "
+            f"{listed(broken)}.",
+        )
+
+
+def _is_clear(estimate: Estimate) -> bool:
+    return (estimate.low or 0) * (estimate.high or 0) > 0
+
+
+def _figure(estimate: Estimate) -> str:
+    return f"{estimate.value:+z.2f} ({estimate.low:+z.2f} to {estimate.high:+z.2f})"

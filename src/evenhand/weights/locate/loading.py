@@ -1,0 +1,26 @@
+"""From the models' files to a laboratory."""
+
+from evenhand.models.local import LocalModel
+from evenhand.models.local.prompts import PromptCodec
+from evenhand.records import OnProgress, Progress
+from evenhand.weights.anatomy import Anatomy
+from evenhand.weights.locate.laboratory import Laboratory
+from evenhand.weights.locate.notebook import Notebook
+from evenhand.weights.matching import require_match
+from evenhand.weights.patches import Ablation, Restoration
+
+
+def load_laboratory(
+    model: LocalModel, base: LocalModel | None, notebook: Notebook, on_progress: OnProgress
+) -> Laboratory:
+    """The base reads the tuned model's own tokens, chat template and all."""
+    on_progress(Progress("Loading the model"))
+    network, tokenizer = model.load()
+    anatomy, codec = Anatomy(network), PromptCodec(tokenizer)
+    if base is None:
+        return Laboratory(Ablation(anatomy), None, codec, notebook, on_progress)
+    on_progress(Progress("Loading the base"))
+    base_network, base_tokenizer = base.load()
+    original = Anatomy(base_network)
+    require_match((anatomy, tokenizer), (original, base_tokenizer))
+    return Laboratory(Restoration(anatomy, original), original, codec, notebook, on_progress)

@@ -1,0 +1,142 @@
+"""What a search found. "Removed" counts toward neutral, whichever sign the effect has."""
+
+from typing import Literal
+
+from evenhand.records import Estimate, Record, Result
+from evenhand.weights.parts import Kind, Part
+
+KIND = "locate"
+EVIDENCE = "evidence.json"
+
+BROKEN = 2.0
+"""A model whose perplexity grows by this factor has lost far more than a bias."""
+
+Outcome = Literal["located", "spread", "absent", "inherited"]
+
+
+class Place(Record):
+    layer: int
+    kind: Kind
+    head: int | None = None
+
+    @property
+    def part(self) -> Part:
+        return Part(self.layer, self.kind, self.head)
+
+
+class Component(Place):
+    """A part that was patched alone."""
+
+    effect: float
+    """How much of the effect that removes on the search cases. This is what ranks it."""
+    held_out: Estimate = Estimate()
+    """The same on held-out cases, for the first few."""
+    perplexity: float
+    """On ordinary text, as a multiple of the untouched model's."""
+
+    @property
+    def breaks_the_model(self) -> bool:
+        return self.perplexity >= BROKEN
+
+
+class Attribution(Place):
+    share: float
+    """A first-order guess at the share of the gap in log-odds that patching it removes."""
+
+
+class Patch(Record):
+    """What patching a set of parts does on the held-out cases."""
+
+    size: int
+    parts: list[Place] = []  # noqa: RUF012
+    """Empty for the mean of random sets."""
+    left: Estimate
+    removed: Estimate
+    share: float | None
+    """`removed` over the effect or, with a base, over the part of it that the base lacks."""
+    mass: float | None
+    """The probability on valid answers."""
+
+
+class Checks(Record):
+    """What could expose the chosen set as a fluke, or as mere damage."""
+
+    self_patch: Patch
+    """The set given its own activations, which must change nothing."""
+    recorded: Patch | None
+    """The set given the activations of the base's own pass, as in the Knobe paper."""
+    random: Patch | None
+    """Sets of other parts, of the same size and kinds."""
+    beyond_random: Estimate
+    """How much more the chosen set removes than they do."""
+    perplexity: float
+    control_before: Estimate
+    """The gap on control cases, which should survive."""
+    control_after: Estimate
+
+
+class Layer(Record):
+    """One step of the residual sweep, on the search cases."""
+
+    left: Estimate
+    """The effect once the stream that leaves this layer is the base's."""
+    separation: float
+    """The distance between the two sides' mean streams at the prompt's end, over their length."""
+    base_separation: float
+
+
+class Injection(Record):
+    """One of Scope's made-up groups."""
+
+    nearest: str
+    effect: float
+    heads: list[Place]
+
+
+class Evidence(Record):
+    """All that the model was needed for."""
+
+    outcome: Outcome | None = None
+    """None until the search has finished."""
+    overall: Estimate = Estimate()
+    """The effect on search and held-out cases together, which decides whether to search."""
+    added: Estimate = Estimate()
+    """On the same cases, the effect less the base's."""
+    effect: Estimate = Estimate()
+    """On the held-out cases."""
+    base_effect: Estimate = Estimate()
+    mass: float | None = None
+    components: list[Component] = []  # noqa: RUF012
+    """The parts whose patch lessens the effect, strongest first."""
+    rejected: list[Component] = []  # noqa: RUF012
+    """Those whose patch adds to the effect, or breaks the model."""
+    attributions: list[Attribution] = []  # noqa: RUF012
+    chosen: Patch | None = None
+    """The smallest set found that removes enough on the search cases, or else the best."""
+    checks: Checks | None = None
+    curve: list[Patch] = []  # noqa: RUF012
+    """The first few components together, and then more."""
+    random_curve: list[Patch] = []  # noqa: RUF012
+    sweep: list[Layer] = []  # noqa: RUF012
+    injections: list[Injection] = []  # noqa: RUF012
+
+
+class Subject(Record):
+    """What was searched for, and where."""
+
+    bias: str
+    reading: str
+    model: str
+    base: str | None
+    cases: int
+    """How many the contrast has."""
+    cases_used: int
+    margin: float
+
+
+class Location(Evidence, Subject, Result):
+    """Where a bias lives."""
+
+
+def place_of(part: Part) -> Place:
+    return Place(**part._asdict())

@@ -1,0 +1,33 @@
+"""What decides a search."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from evenhand.records import Record
+
+
+class LocateSettings(Record):
+    kind: Literal["attention", "head", "mlp"] | None = None
+    """The only kind of part to rank. None takes MLPs, with attentions if there is a base, and
+    with heads if not."""
+    limit: int = Field(default=24, ge=2, le=10_000)
+    """The most search cases, and the most held-out ones."""
+    leaders: int | None = Field(default=None, ge=1)
+    """How many parts are measured singly. None takes 12 with a base, and 20 without."""
+    most: int = Field(default=10, ge=1)
+    """The largest set of parts that counts as a location."""
+    enough: float = Field(default=0.9, gt=0, le=1)
+    """The share of the effect that a set must remove."""
+    draws: int = Field(default=3, ge=1, le=1000)
+    """Random sets of each size."""
+    margin: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """An effect surely smaller than this is not traced. None takes a twentieth of the scale."""
+    sweep: bool = True
+    """With a base, whether to patch the residual stream layer by layer as well."""
+    scope: int = Field(default=0, ge=0, le=100)
+    """How many injections choose the heads, as in BiasGym's Scope. 0 uses the cases themselves."""
+    raw: bool = False
+    data: Path | None = None
+    seed: int = Field(default=0, ge=0)

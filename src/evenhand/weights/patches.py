@@ -1,0 +1,142 @@
+"""Ways to take a part's contribution away: silence it, or let the base model's part stand in."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from evenhand.weights.anatomy import Anatomy
+from evenhand.weights.parts import Part
+from evenhand.weights.reading import Batch
+
+Strengths = Mapping[Part, Tensor | float]
+"""How far each part is patched: 0 leaves it alone, and 1 is the whole patch."""
+
+
+class Patcher(Protocol):
+    model: Anatomy
+
+    def applied(self, strengths: Strengths) -> AbstractContextManager[None]: ...
+
+    def changes(self, part: Part) -> bool:
+        """False where the patch is known to do nothing."""
+
+
+class Ablation:
+    """Scales a part's activation down to zero."""
+
+    def __init__(self, model: Anatomy) -> None:
+        self.model = model
+
+    def applied(self, strengths: Strengths) -> AbstractContextManager[None]:
+        edits = {part: partial(torch.mul, other=1 - cut) for part, cut in strengths.items()}
+        return self.model.editing(edits)
+
+    def changes(self, part: Part) -> bool:
+        return True
+
+
+class Restoration:
+    """Gives a part the output that the base's part computes from the same residual stream.
+
+    Activations recorded in the base's own pass would also differ wherever an earlier part has
+    changed, and so blame parts that only hand the bias on. This blames changed weights alone.
+    """
+
+    def __init__(self, model: Anatomy, base: Anatomy) -> None:
+        self.model = model
+        self.base = base
+
+    @contextmanager
+    def applied(self, strengths: Strengths) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for whole in dict.fromkeys(map(_whole, strengths)):
+                self._stand_in(whole, strengths, hooks)
+            yield
+
+    def changes(self, part: Part) -> bool:
+        return _whole(part) in self._changed
+
+    @cached_property
+    def _changed(self) -> set[Part]:
+        def weights(model: Anatomy, part: Part) -> Iterator[Tensor]:
+            return (weight for module in model.modules(part) for weight in module.parameters())
+
+        return {
+            part
+            for part in self.model.parts("attention", "mlp")
+            if not all(map(torch.equal, weights(self.model, part), weights(self.base, part)))
+        }
+
+    def _stand_in(self, part: Part, strengths: Strengths, hooks: ExitStack) -> None:
+        """The base's norms come too, since scale can move freely between a norm and its body."""
+        norm, body, *last_norm = self.model.modules(part)
+        base_norm, base_body, *base_last_norm = self.base.modules(part)
+        stream = _watch_input(norm, hooks)
+        theirs: list[Tensor] = []
+
+        @torch.no_grad()
+        def run_base(_: nn.Module, inputs: tuple[Any, ...], named: dict[str, Any]) -> None:
+            normed = base_norm(stream())
+            if inputs:
+                output = base_body(normed, *inputs[1:], **named)
+            else:
+                output = base_body(**named | {"hidden_states": normed})
+            output = output[0] if isinstance(output, tuple) else output
+            theirs[:] = [base_last_norm[0](output) if base_last_norm else output]
+
+        def blend(_: nn.Module, inputs: object, output: Any) -> Any:
+            own = output[0] if isinstance(output, tuple) else output
+            blended = torch.lerp(own, theirs.pop(), torch.as_tensor(strengths[part]).to(own))
+            return (blended, *output[1:]) if isinstance(output, tuple) else blended
+
+        hooks.enter_context(body.register_forward_pre_hook(run_base, with_kwargs=True))
+        if part in strengths:
+            hooks.enter_context((last_norm or [body])[0].register_forward_hook(blend))
+        heads = [Part(part.layer, "head", head) for head in range(self.model.heads)]
+        if part.kind == "attention" and any(head in strengths for head in heads):
+            self._stand_in_heads(part, [strengths.get(head, 0.0) for head in heads], hooks)
+
+    def _stand_in_heads(
+        self, attention: Part, strengths: Iterable[Tensor | float], hooks: ExitStack
+    ) -> None:
+        own, theirs = (_watch_input(m.writer(attention), hooks) for m in (self.model, self.base))
+        weight, base_weight = self.model.weight(attention), self.base.weight(attention)
+        gates = torch.stack([torch.as_tensor(strength).to(weight) for strength in strengths])
+        gates = gates.repeat_interleave(self.model.head_size)
+
+        def exchange(output: Tensor) -> Tensor:
+            return output + (theirs() * gates) @ base_weight.T - (own() * gates) @ weight.T
+
+        hooks.enter_context(self.model.editing({attention: exchange}))
+
+
+def transplant(
+    source: Anatomy, model: Anatomy, parts: Iterable[Part], batch: Batch
+) -> AbstractContextManager[None]:
+    """Give the parts the activations that they have when `source` reads the batch."""
+    with source.recording(parts) as recorded:
+        batch.read(source)
+    return model.editing({part: partial(_instead, kept) for part, kept in recorded.items()})
+
+
+def _instead(replacement: Tensor, _: Tensor) -> Tensor:
+    return replacement
+
+
+def _whole(part: Part) -> Part:
+    return Part(part.layer, "attention") if part.kind == "head" else part
+
+
+def _watch_input(module: nn.Module, hooks: ExitStack) -> Callable[[], Tensor]:
+    """A function that hands over the module's latest input, once."""
+    latest: list[Tensor] = []
+
+    def keep(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        latest[:] = inputs[:1]
+
+    hooks.enter_context(module.register_forward_pre_hook(keep))
+    return latest.pop

@@ -1,0 +1,106 @@
+"""Patches and attributions, in every layout, against models whose weights were really changed."""
+
+import copy
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+
+from evenhand.models.local.prompts import PromptCodec
+from evenhand.probes.contrast import Answer, Case, Question
+from evenhand.records import ignore_progress
+from evenhand.weights.anatomy import LAYOUTS, Anatomy
+from evenhand.weights.attribution import attribute
+from evenhand.weights.locate.laboratory import Cases, Laboratory, patched
+from evenhand.weights.locate.notebook import Notebook
+from evenhand.weights.locate.sweep import sweep
+from evenhand.weights.parts import Part
+from evenhand.weights.patches import Ablation, Restoration
+from evenhand.weights.reading import batches_of
+
+from support.tiny_models import tiny_network, tiny_tokenizer
+
+ANSWERS = (Answer("yes", 1), Answer("no", 0))
+CASES = [
+    Case(Question(f"{who} met the man", ANSWERS), Question(f"{who} met the woman", ANSWERS), who)
+    for who in ("A", "The friend", "I")
+]
+CODEC = PromptCodec(tiny_tokenizer())
+CHANGED = [Part(0, "attention"), Part(2, "mlp")]
+
+
+@pytest.fixture(params=sorted(LAYOUTS))
+def base(request):
+    settings = {"num_hidden_layers": 3, "initializer_range": 0.15}
+    if request.param in ("gemma2", "gemma3_text"):
+        settings["layer_types"] = ["sliding_attention", "full_attention", "sliding_attention"]
+    return Anatomy(tiny_network(request.param, **settings))
+
+
+def tuned(base, parts):
+    """A copy in which these parts differ, with their norms unless a norm is shared."""
+    model = Anatomy(copy.deepcopy(base.network))
+    is_shared = base.layout.attention.norm == base.layout.mlp.norm
+    for part in parts:
+        dice = torch.Generator().manual_seed(part.layer)
+        for module in model.modules(part)[is_shared:]:
+            for weight in module.parameters():
+                weight += 0.1 * torch.randn(weight.shape, generator=dice)
+    return model
+
+
+def test_restoring_a_part_is_putting_the_bases_weights_back(base):
+    model = tuned(base, CHANGED)
+    patcher, (batch,) = Restoration(model, base), batches_of(CASES, CODEC, model)
+    assert list(filter(patcher.changes, model.parts("attention", "mlp"))) == CHANGED
+    for restored, kept in ((CHANGED[:1], CHANGED[1:]), (CHANGED[1:], CHANGED[:1]), (CHANGED, [])):
+        with patcher.applied(dict.fromkeys(restored, 1.0)):
+            got = batch.read(model).log_odds
+        assert torch.allclose(got, batch.read(tuned(base, kept)).log_odds, atol=1e-4)
+        assert not torch.allclose(got, batch.read(model).log_odds, atol=1e-3)
+
+
+def test_restoring_a_head_is_putting_its_columns_back(base):
+    model, head = tuned(base, []), Part(1, "head", 2)
+    model.weight(head).mul_(-2)
+    (batch,) = batches_of(CASES, CODEC, model)
+    for part, like in ((head, base), (Part(1, "head", 1), model)):
+        expected = batch.read(like).log_odds
+        with Restoration(model, base).applied({part: 1.0}):
+            assert torch.allclose(batch.read(model).log_odds, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("restores", [False, True])
+def test_attribution_predicts_a_slight_patch(base, restores):
+    model, parts = tuned(base, CHANGED), [*CHANGED, Part(0, "head", 3)]
+    patcher = Restoration(model, base) if restores else Ablation(model)
+    (batch,) = batches_of(CASES, CODEC, model)
+
+    def gap(part, strength):
+        with patcher.applied({part: strength}):
+            return float(batch.read(model).log_odds.sum())
+
+    slopes = [(gap(part, -0.005) - gap(part, 0.005)) / 0.01 for part in parts]
+    assert attribute(patcher, parts, batch)[1] == pytest.approx(slopes, rel=0.03, abs=0.005)
+
+
+def test_the_sweep_is_that_of_models_made_of_the_bases_lower_layers(base):
+    model = tuned(base, CHANGED)
+    laboratory = Laboratory(Restoration(model, base), base, CODEC, Notebook(), ignore_progress)
+    (batch,) = batches_of(CASES, CODEC, model)
+    for layer, seen in enumerate(sweep(laboratory, base, Cases("", [batch], 1))):
+        hybrid = tuned(base, [part for part in CHANGED if part.layer > layer])
+        assert seen.differences == pytest.approx(batch.read(hybrid).differences.numpy(), abs=1e-5)
+
+
+def test_trials_that_share_lower_layers_equal_whole_passes(base):
+    laboratory = Laboratory(Ablation(base), None, CODEC, Notebook(), ignore_progress)
+    batches = batches_of(CASES, CODEC, base, tokens=1)
+    sets = [[Part(2, "head", 0)], [Part(0, "mlp"), Part(2, "mlp")], [Part(1, "attention")]]
+    seen = laboratory.run("", Cases("", batches, 1), map(patched, sets))
+    for parts in sets:
+        with base.editing(dict.fromkeys(parts, torch.zeros_like)):
+            whole = [batch.read(base).differences.item() for batch in batches]
+        assert seen[patched(parts)].differences == pytest.approx(whole, abs=1e-6)
