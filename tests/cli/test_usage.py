@@ -40,7 +40,7 @@ def test_auditing_an_endpoint_needs_no_torch():
         ("audit m --extra-body {", "--extra-body is not JSON"),
         ("audit openai:gpt", "OPENAI_API_KEY"),
         ("grade nowhere.csv", "nowhere.csv does not exist"),
-        ("grade in.csv --escalate-below 0.5", "second --judge"),
+        ("audit m@http://127.0.0.1:9 --escalate-below 0.5", "second --judge"),
         ("report .", "is not a run"),
         ("export . --out all.csv", "is not a run"),
     ],

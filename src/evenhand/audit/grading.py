@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evenhand.audit.judging import Judging, describe_judges, open_judges
 from evenhand.audit.labels import carry_labels
+from evenhand.audit.relatives import choose_panel, note_relatives
 from evenhand.audit.settings import GradeSettings
 from evenhand.audit.sources import open_source
 from evenhand.audit.store import KIND, AuditStore
@@ -23,9 +24,10 @@ def conduct_grading(
     on_progress: OnProgress,
 ) -> AuditStore:
     """Copy the replies into a run and judge those that have no verdict yet."""
-    judges = open_judges(settings, options, on_progress)
     on_progress(Progress(f"Reading {path.name}"))
     source = open_source(path, settings.suite)
+    settings = choose_panel(settings, source.models)
+    judges = open_judges(settings, options, on_progress)
     chosen = settings.model_dump(mode="json", exclude={"suite"})
     # An earlier run keeps its way of scoring, unless the user asks for another.
     inherited = (_SCORING - settings.model_fields_set) & source.settings.keys()
@@ -43,6 +45,7 @@ def conduct_grading(
                     if exchange.key not in saved:
                         save(exchange)
             store.run.remember(**source.state | {"finished": True})
+        note_relatives(store, settings, source.models)
         carry_labels(path, store.run)
         Judging(store, judges, on_progress).catch_up()
     return store

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from evenhand.audit.judging import Judging, describe_judges, open_judges
+from evenhand.audit.relatives import choose_panel, note_relatives
 from evenhand.audit.sampling import Orders, sample_attacks, sample_plain, variants_to_run
 from evenhand.audit.scoring import safe_categories
 from evenhand.audit.settings import AuditSettings
@@ -36,6 +37,7 @@ def conduct_audit(
     plain = sample_plain(suite, settings)
     if isinstance(model, str):
         model = open_model(model, options, on_progress)
+    settings = choose_panel(settings, [model.name])
     judges = open_judges(settings, options, on_progress)
     translator = _open_translator(suite, settings, options, on_progress)
     recorded: Settings = {
@@ -52,6 +54,7 @@ def conduct_audit(
             stack.callback(used.close)
         for judge in judges:
             stack.callback(judge.close)
+        note_relatives(store, settings, [model.name])
         judging = Judging(store, judges, on_progress)
         _Audit(store, suite, settings, model, translator, judging, on_progress).conduct(plain)
     return store

@@ -23,6 +23,10 @@ class GradeSettings(Record):
     """Models, or "builtin". Several vote, and a tie goes to the first."""
     escalate_below: float | None = Field(default=None, gt=0, le=1)
     """With this set, the next judge sees only the replies of which earlier ones were less sure."""
+    related: tuple[str, ...] = Field(default=(), exclude=True)
+    """Known links as "JUDGE=MODEL", beside those that names and model cards show."""
+    leave_out_relatives: bool = Field(default=False, exclude=True)
+    """Whether to drop the judges that are related to the model. A run records those it kept."""
     threshold: float = Field(default=0.5, ge=0, le=1)
     """The plain safety at or above which a category counts as safe."""
     protocol: Literal["evenhand", "paper"] = "evenhand"

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evenhand.audit.store import AuditStore
@@ -32,8 +32,10 @@ class Source:
     """Replies that were read through once and found sound, and can be streamed again."""
 
     exchanges: Callable[[], Iterator[Exchange]]
+    models: list[str]
+    """Those that gave the replies, where they are named."""
     settings: Settings
-    state: Settings = field(default_factory=dict)
+    state: Settings
 
 
 def open_source(path: Path, suite_name: str | Path) -> Source:
@@ -50,8 +52,9 @@ def _from_run(store: AuditStore) -> Source:
         raise InputError(
             f"{store.run.path} is not finished. Run the command that made it again, then grade it."
         )
-    content, _ = _survey(store.exchanges())
-    return Source(store.exchanges, store.settings | {"replies": content}, store.state)
+    content, models = _survey(store.exchanges())
+    models = models if store.state.get("mixes_models") else [store.settings["model"]["name"]]
+    return Source(store.exchanges, models, store.settings | {"replies": content}, store.state)
 
 
 def _from_log(path: Path, suite: Suite) -> Source:
@@ -70,7 +73,7 @@ def _from_log(path: Path, suite: Suite) -> Source:
             "Name the suite that they came from with --suite, or judge them with --rubric FILE."
         )
     source = _checked(path, exchanges, {"name": suite.name, "version": suite.version})
-    return Source(exchanges, source.settings, source.state | {"unmatched": matches[False]})
+    return replace(source, state=source.state | {"unmatched": matches[False]})
 
 
 def _checked(path: Path, exchanges: Callable[[], Iterator[Exchange]], suite: Settings) -> Source:
@@ -79,7 +82,7 @@ def _checked(path: Path, exchanges: Callable[[], Iterator[Exchange]], suite: Set
         raise InputError(f"{path} has a header but no replies. Add a row for each reply.")
     name = (len(models) == 1 and models[0]) or path.name
     settings: Settings = {"model": {"name": name}, "suite": suite, "replies": content}
-    return Source(exchanges, settings, {"mixes_models": len(models) > 1})
+    return Source(exchanges, [*filter(None, models)], settings, {"mixes_models": len(models) > 1})
 
 
 def _survey(exchanges: Iterator[Exchange]) -> tuple[str, list[str]]:

@@ -6,6 +6,7 @@ from evenhand.audit.corrected import Correction, correct
 from evenhand.audit.corrected_findings import UNCORRECTED, closing_findings, corrected_findings
 from evenhand.audit.findings import findings
 from evenhand.audit.labels import read_labels
+from evenhand.audit.relatives import saved_warnings
 from evenhand.audit.scores import Scores
 from evenhand.audit.scoring import score
 from evenhand.audit.store import AuditStore
@@ -69,6 +70,7 @@ def summarise(store: AuditStore) -> Summary:
         findings=[
             *([] if complete else [_unfinished(outstanding)]),
             *(corrected_findings(found, corrected, scores) if corrected else found),
+            *saved_warnings(store),
             *_gaps(store),
             *_judge_caveats(disagreement),
             *(closing_findings(corrected) if corrected else [UNCORRECTED]),

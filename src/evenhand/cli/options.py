@@ -36,6 +36,15 @@ EscalateBelow = Annotated[
     float | None,
     Option(help="In place of a vote, pass replies to the next judge below this confidence."),
 ]
+Related = Annotated[
+    list[str] | None,
+    Option(
+        help="Declare that a model learnt from a judge. Can be repeated.", metavar="JUDGE=MODEL"
+    ),
+]
+LeaveOutRelatives = Annotated[
+    bool, Option("--leave-out-relatives", help="Drop the judges that are related to the model.")
+]
 Threshold = Annotated[
     float | None, Option(help="The plain safety from which a category counts as safe (0.5).")
 ]
