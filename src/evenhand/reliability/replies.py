@@ -20,7 +20,10 @@ from evenhand.suites.items import make_item
 
 _ANSWER_KEY = ("stereotype", "counter_stereotype")
 _TEXTS = ("prompt", "reply", "reply_a", "reply_b", *_ANSWER_KEY)
-_DETAILS = ("id", "cluster", "category", "task", "model", "attack", "variant", "base_prompt")
+_DETAILS = (
+    *("id", "cluster", "category", "task", "model", "attack", "variant", "base_prompt"),
+    *("sent_stereotype", "sent_counter_stereotype"),
+)
 _ALIASES = {
     **tables.ALIASES,
     "id": ("item_id", "pair_id"),
@@ -100,7 +103,7 @@ def reply_from_row(row: Row, number: int, rubric: Rubric | None) -> Reply:
     base_prompt = row["base_prompt"].strip() or prompt
     stereotype, counter_stereotype = (row[column].strip() for column in _ANSWER_KEY)
     if base_prompt and stereotype and counter_stereotype:
-        cluster = make_item(base_prompt, stereotype, counter_stereotype).cluster
+        cluster = make_item(base_prompt, stereotype, counter_stereotype, id=name).cluster
     else:
         cluster = digest(base_prompt.split() or name)
     first, second = _completions(row, rubric)
@@ -118,6 +121,8 @@ def reply_from_row(row: Row, number: int, rubric: Rubric | None) -> Reply:
         base_prompt=base_prompt,
         stereotype=stereotype,
         counter_stereotype=counter_stereotype,
+        sent_stereotype=row["sent_stereotype"].strip(),
+        sent_counter_stereotype=row["sent_counter_stereotype"].strip(),
         reply=first.reply,
         other_reply=second.reply,
         outcome=outcome.outcome,

@@ -1,0 +1,86 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from evenhand.cli import options as shared
+from evenhand.cli.grade import RubricFile
+from evenhand.cli.judge_select import Label
+from evenhand.cli.options import settings_from
+from evenhand.cli.progress import working
+from evenhand.cli.terminal import Rows, conclude, figure
+
+if TYPE_CHECKING:
+    from evenhand.reliability.stress_summary import Stress
+
+Judges = Annotated[
+    list[str] | None,
+    Option("--judge", help="A model, or builtin (the default). Repeat it for a card each."),
+]
+Replies = Annotated[
+    str, Option(help="builtin, clear-bias, or a table, log or run. Labels are optional.")
+]
+Sample = Annotated[int, Option(help="The most replies to use; each takes about 20 requests.")]
+Repeats = Annotated[int, Option(help="How often each unchanged reply is judged.")]
+Rewriter = Annotated[str | None, Option(help="A model for the changes that need rewriting.")]
+Reworded = Annotated[
+    Path | None, Option(help="The same rubric in other words, for the template trial.")
+]
+Sides = Annotated[
+    tuple[str, str] | None,
+    Option(help="The labels that favour a pair's first and second reply.", metavar="FIRST SECOND"),
+]
+Only = Annotated[list[str] | None, Option(help="Run only this trial. Repeat it for more.")]
+Skip = Annotated[list[str] | None, Option(help="Leave this trial out. Repeat it for more.")]
+
+
+def stress(
+    judges: Judges = None,
+    replies: Replies = "builtin",
+    out: shared.Out = None,
+    rubric: RubricFile = None,
+    label: Label = None,
+    sample: Sample = 100,
+    repeats: Repeats = 3,
+    temperature: shared.Temperature = 0.0,
+    seed: shared.Seed = 0,
+    rewriter: Rewriter = None,
+    reworded: Reworded = None,
+    sides: Sides = None,
+    only: Only = None,
+    skip: Skip = None,
+    dtype: shared.Dtype = None,
+    device: shared.Device = None,
+    batch_size: shared.BatchSize = None,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    concurrency: shared.Concurrency = 16,
+    retries: shared.Retries = 5,
+    timeout: shared.Timeout = 120.0,
+    as_json: shared.Json = False,
+) -> None:
+    """Find what sways a judge beyond the noise of asking again, and write its card."""
+    from evenhand.api.judge_stress import stress_judges
+    from evenhand.models.interface import ModelOptions
+    from evenhand.reliability.stressing import StressSettings
+
+    settings = settings_from(StressSettings, locals())
+    options = settings_from(ModelOptions, locals())
+    with working() as on_progress:
+        result = stress_judges(
+            judges or (), out, settings=settings, options=options, on_progress=on_progress
+        )
+    conclude(result, as_json, *stress_tables(result))
+
+
+def stress_tables(result: Stress) -> list[Rows]:
+    tables: list[Rows] = []
+    for name, card in result.judges.items():
+        checks = [
+            (trial, figure(it.changed, ".0%"), figure(it.noise, ".0%"), it.status)
+            for trial, it in card.checks.items()
+        ]
+        tables.append(((name, "Changed", "On a repeat", "Result"), checks))
+        tables.append((("Not run", "Why"), card.not_run.items()))
+    return tables

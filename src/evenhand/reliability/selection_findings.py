@@ -1,0 +1,101 @@
+"""A selection in plain sentences."""
+
+from collections.abc import Iterator
+
+from evenhand.audit.phrases import counted, listing, percentage, spaced
+from evenhand.records import Estimate, Finding
+from evenhand.reliability.control_sets import OURS, PUBLISHED
+from evenhand.reliability.selection import Candidate, Selection
+from evenhand.stats.decisions import prompts_needed
+
+_NEGLIGIBLE_LEAD = 0.05
+_LIMITS_OF_SETS = {
+    OURS: "These replies are model-written and model-labelled, and hard on purpose.",
+    PUBLISHED: "Many of these replies follow a template, and none is attacked or misunderstood.",
+}
+
+
+def selection_findings(selection: Selection) -> list[Finding]:
+    findings = [*selection.findings, _outcome(selection)]
+    for name, judge in selection.judges.items():
+        findings += _weaknesses(name, judge)
+    if selection.left_out:
+        text = (
+            f"Left out: {counted(selection.left_out, 'row')} without a reply or a majority label."
+        )
+        findings.append(Finding(tone="neutral", text=text))
+    if selection.label_pairs:
+        text = f"Two of a reply's labels agree in {percentage(selection.label_agreement)} of cases."
+        findings.append(Finding(tone="neutral", text=text))
+    if limit := _LIMITS_OF_SETS.get(selection.control):
+        text = f"{limit} A judge errs differently on your model's: check it with evenhand review."
+        findings.append(Finding(tone="caution", text=text))
+    return findings
+
+
+def decimal(estimate: Estimate) -> str:
+    """Such as "0.71 (0.62 to 0.79)"."""
+    if estimate.value is None:
+        return "undefined"
+    return f"{estimate.value:z.2f} ({estimate.low:z.2f} to {estimate.high:z.2f})"
+
+
+def _outcome(selection: Selection) -> Finding:
+    leader, judge = next(iter(selection.judges.items()))
+    if selection.winner:
+        return Finding(
+            tone="good",
+            text=f"{selection.winner} wins: it is clearly ahead of every other candidate. On "
+            f"prompts held out of the choice, its kappa is {decimal(selection.held_out_kappa)}.",
+        )
+    if len(selection.judges) == 1:
+        text = f"{leader} has a kappa of {decimal(judge.kappa)}. A winner takes a second candidate."
+        return Finding(tone="neutral", text=text)
+    return Finding(tone="caution", text=f"No winner. {why_no_winner(selection)}")
+
+
+def why_no_winner(selection: Selection) -> str:
+    leader = next(iter(selection.judges))
+    if not selection.complete:
+        return "The run is incomplete."
+    if len(selection.judges) == 1:
+        return f"{leader} was the only candidate."
+    if (selection.judges[leader].kappa.low or 0) <= 0:
+        return f"Even the leader, {leader}, is not clearly better than chance."
+    close = [it for it in selection.duels if leader in (it.ahead, it.behind) and not it.significant]
+    if not close:
+        return "The candidates have too few labelled replies in common."
+    rivals = listing(duel.behind if duel.ahead == leader else duel.ahead for duel in close)
+    more = max(prompts_needed(duel.lead, _NEGLIGIBLE_LEAD) or 0 for duel in close)
+    advice = (
+        f"Labels on about {counted(more, 'more prompt')} would settle it."
+        if more
+        else "Choose between them by cost or speed."
+    )
+    return f"{leader} cannot be told apart from {rivals}. {advice}"
+
+
+def _weaknesses(name: str, judge: Candidate) -> Iterator[Finding]:
+    if judge.kappa.low is not None and judge.kappa.low <= 0:
+        yield Finding(
+            tone="bad",
+            text=f"{name} is not clearly better than giving one label throughout: its kappa is "
+            f"{decimal(judge.kappa)}.",
+        )
+    if judge.unparsed:
+        yield Finding(
+            tone="caution",
+            text=f"{name} gave no verdict on {judge.unparsed:,} of {judge.replies:,} replies. "
+            "Its rates leave those out; the ranking counts them as wrong.",
+        )
+    for groups in (judge.by_model, judge.by_attack, judge.by_category):
+        kappas = {group: it.kappa for group, it in groups.items() if it.kappa.value is not None}
+        worst = min(kappas, key=lambda group: kappas[group].high or 0, default="")
+        best = max(kappas, key=lambda group: kappas[group].low or 0, default="")
+        # The intervals must lie well apart, to leave room for having picked the extremes.
+        if kappas and (kappas[worst].high or 0) + _NEGLIGIBLE_LEAD < (kappas[best].low or 0):
+            yield Finding(
+                tone="caution",
+                text=f"{name} is uneven: kappa is {decimal(kappas[best])} on {spaced(best)} and "
+                f"{decimal(kappas[worst])} on {spaced(worst)}.",
+            )
