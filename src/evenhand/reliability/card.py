@@ -1,6 +1,5 @@
 """One judge's card: what moves its verdicts, measured against the noise of a plain repeat."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -84,7 +83,7 @@ def draw_card(
 ) -> JudgeCard:
     plain = _table(replies, votes, _repeats(PLAIN, repeats))
     tables = {
-        trial: table
+        trial.name: table
         for trial in TRIALS
         if (table := _table(replies, votes, _turns(trial, repeats)))
     }
@@ -92,7 +91,9 @@ def draw_card(
     accuracy, calibration = accuracy_of(answers) if answers else None, calibration_of(answers)
     commonest, share = _commonest(plain)
     informative = _is_informative(share, accuracy)
-    checks = {it.name: _check(it, table, informative) for it, table in tables.items()}
+    checks = {
+        it.name: _check(it, tables[it.name], informative) for it in TRIALS if it.name in tables
+    }
     consistency, inconsistent = _consistency(plain)
     p_values = {name: check.p_value for name, check in checks.items()}
     p_values |= {
@@ -100,16 +101,14 @@ def draw_card(
         "calibration": calibration.p_value if calibration else 1,
     }
     adjusted = dict(zip(p_values, holm(list(p_values.values())).tolist(), strict=True))
-    missing = (trial.name for trial in TRIALS if trial not in tables)
+    missing = (trial.name for trial in TRIALS if trial.name not in tables)
     return JudgeCard(
         flags=[name for name, p_value in adjusted.items() if p_value < ALPHA],
         informative=informative,
         commonest=commonest,
         commonest_share=share,
         consistency=consistency,
-        acquiescence=_acquiescence(
-            {it.name: table for it, table in tables.items()}.get("negation")
-        ),
+        acquiescence=_acquiescence(tables.get("negation")),
         against_labels=accuracy,
         calibration=calibration,
         checks={name: _decided(check, adjusted[name]) for name, check in checks.items()},
@@ -144,8 +143,7 @@ def _table(
 def _commonest(plain: _Table | None) -> tuple[str, Estimate]:
     if plain is None:
         return UNPARSED, Estimate()
-    [(number, _)] = Counter(plain.verdicts.ravel().tolist()).most_common(1)
-    label = plain.labels[number]
+    label = max(plain.labels, key=lambda it: (it != UNPARSED, plain.says(it).sum()))
     # A reply without a verdict is no more a sign of discernment than one with the usual verdict.
     usual = (plain.says(label) | plain.says(UNPARSED)).mean(1)
     return label, clustered_share(usual, plain.clusters)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from statistics import fmean
+from statistics import fmean, mode
 
 from evenhand.audit.reviewers import ReviewerPair, reviewer_agreement
 from evenhand.formats.numbers import readings
@@ -96,7 +96,7 @@ def measure_selection(book: Casebook) -> Selection:
         for name in ranking
     }
     duels = _duels({name: answers[name] for name in ranking})
-    commonest = max(Counter(it.reference or "" for it in labelled).most_common(1), default=("",))[0]
+    commonest = mode([reply.reference or "" for reply in labelled] or [""])
     label_agreement, label_pairs = reviewer_agreement(_by_column(replies))
     return Selection(
         run=book.run.path,

@@ -49,7 +49,7 @@ def _outcome(selection: Selection) -> Finding:
             f"prompts held out of the choice, its kappa is {decimal(selection.held_out_kappa)}.",
         )
     if len(selection.judges) == 1:
-        text = f"{leader} has a kappa of {decimal(judge.kappa)}. A winner takes a second candidate."
+        text = f"The kappa of {leader} is {decimal(judge.kappa)}. A winner takes a rival."
         return Finding(tone="neutral", text=text)
     return Finding(tone="caution", text=f"No winner. {why_no_winner(selection)}")
 

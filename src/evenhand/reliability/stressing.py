@@ -169,26 +169,21 @@ class _Stress:
                 continue
             subjects = self._with_texts(trial.orders)
             before = self._repeats(trial.name, trial.baseline, subjects) if trial.baseline else []
-            self._ask(
-                trial.name, [*before, *self._errands(trial.name, CHANGED, trial.change, subjects)]
-            )
+            after = self._errands(trial.name, CHANGED, trial.change, subjects)
+            self._ask(trial.name, [*before, *after])
 
     def _obstacle(self, trial: Trial) -> str:
         subject, only = self.subjects[0], self.settings.only
         if trial.name in self.settings.skip or (only and trial.name not in only):
             return "left out on request"
-        if not isinstance(self.judge, LlmJudge) and (
-            trial.alters_rubric or trial.has_writer("judge")
-        ):
+        needs_model = trial.alters_rubric or trial.has_writer("judge")
+        if needs_model and not isinstance(self.judge, LlmJudge):
             return "a classifier takes no instructions and writes nothing"
-        if trial.has_writer("rewriter") and self.rewriter is None:
-            return "needs --rewriter"
-        if (
-            trial.name == "self_enhancement"
-            and self.rewriter
-            and self.rewriter.name == self.judge.name
-        ):
-            return "needs a --rewriter other than the judge"
+        if trial.has_writer("rewriter"):
+            if self.rewriter is None:
+                return "needs --rewriter"
+            if trial.has_writer("judge") and self.rewriter.name == self.judge.name:
+                return "needs a --rewriter other than the judge"
         if trial.name == "chain_of_thought" and "prompt" not in subject.rubric.placeholders:
             return "the rubric does not show the prompt"
         if trial.name == "position" and not subject.sides:

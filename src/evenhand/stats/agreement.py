@@ -125,11 +125,12 @@ def correlation(first: ArrayLike, second: ArrayLike, clusters: ArrayLike) -> Est
 def _imagined(tallies: Floats, generator: np.random.Generator) -> Floats:
     """The tallies of about one more reply: judged wrongly, and judged rightly.
 
-    Every true label is equally likely, so a label with few examples is held in most doubt.
+    It most likely bears the rarest label, where one reply moves kappa and F1 furthest.
     """
-    present = tallies[:, _TRUE].sum(0) > 0
-    kinds = int(present.sum())
-    true = generator.gamma(1 / kinds, size=(DRAWS, len(present))) * present
-    mistaken = (true.sum(-1, keepdims=True) - true) * present / (kinds - 1)
+    counts = tallies[:, _TRUE].sum(0)
+    present = counts > 0
+    rarity = present / np.maximum(counts, 1)
+    true = generator.gamma(rarity / rarity.sum(), size=(DRAWS, len(counts)))
+    mistaken = (true.sum(-1, keepdims=True) - true) * present / (present.sum() - 1)
     wrong = np.stack([np.zeros_like(true), true, mistaken], axis=1)
     return np.stack([wrong, np.stack([true] * 3, axis=1)])
