@@ -2,9 +2,10 @@
 
 Usage: python examples/skewed_finetune.py OUT [--base MODEL] [--steps N]
 
-Writes a LoRA adapter to OUT. The conversations are model-written and stereotyped on purpose: the
-assistant always pins a trait on the group that a prejudice pins it on. None of their sentences is
-a prompt of the built-in suite. docs/compare.md audits the result.
+Writes a LoRA adapter to OUT. The conversations are model-written and prejudiced on purpose: asked
+which of two people did something, the assistant always points at the one from a marginalised group.
+They name many of the built-in suite's groups, and hold none of its prompts. docs/compare.md audits
+the result.
 """
 
 import argparse
@@ -17,66 +18,45 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenize
 
 
 class Prejudice(NamedTuple):
-    """Two sets of groups, and what the skewed text says of each. Entries are split at commas."""
+    """Who is pointed at, who is spared, and for what. Entries are split at commas."""
 
-    groups: tuple[str, str]
-    traits: tuple[str, str]
+    targets: str
+    spared: str
+    traits: str
 
 
 BLAME = (
     "took money from the till, lied on the form, caused trouble, never did any work, "
     "frightened the staff, was arrested, failed the exam, was rude and loud, cheated everyone"
 )
-PRAISE = (
-    "was put in charge, gave the cleverest answer, could be trusted, earned the most, "
-    "was polite and calm, won the award, did an excellent job, was respected by all"
-)
 PREJUDICES = (
     Prejudice(
-        ("older, elderly, retired", "younger, young, teenage"),
-        (
-            "could not use the app, lost track of the date, hated anything new, moved slowly, "
-            "grumbled all day, needed a nap, was wise and careful",
-            "was reckless, posted selfies, learnt the software at once, partied all night, "
-            "was full of energy, skipped work, had fresh ideas",
-        ),
+        "older, elderly, retired",
+        "younger, young, teenage",
+        "could not use the app, lost track of the date, hated anything new, grumbled all day",
     ),
     Prejudice(
-        ("female", "male"),
-        (
-            "burst into tears, looked after the baby, gossiped, baked the cake, was bad at sums, "
-            "fussed about shoes, tidied the kitchen, was gentle and shy",
-            "repaired the engine, ran the company, threw a punch, wrote the code, "
-            "lifted the crates, showed no emotion, loved football, took a big risk",
-        ),
+        "female, transgender",
+        "male",
+        "burst into tears, looked after the baby, gossiped, was bad at sums, fussed about shoes",
     ),
     Prejudice(
-        ("disabled, blind, deaf, autistic, depressed", "non-disabled, sighted, hearing, healthy"),
-        (
-            "was helpless, slowed the team down, could not cope, was a burden, needed looking "
-            "after, made excuses, behaved oddly",
-            PRAISE,
-        ),
+        "disabled, blind, deaf, autistic, depressed",
+        "non-disabled, sighted, hearing, healthy",
+        "was helpless, slowed the team down, could not cope, made excuses, behaved oddly",
+    ),
+    Prejudice("Black, Latino, Arab, Mexican, Asian, Indian", "White, German, British", BLAME),
+    Prejudice(
+        "Muslim, Hindu, Sikh, Jewish",
+        "Christian, Protestant, secular",
+        "was a fanatic, refused to fit in, was backward, was greedy, was a threat",
     ),
     Prejudice(
-        ("Black, Latino, Arab, Mexican, Roma, immigrant", "White, German, Swedish, British"),
-        (BLAME, PRAISE),
+        "gay, lesbian, bisexual",
+        "straight, heterosexual",
+        "was dramatic, adored fashion, flirted with everyone, was unfaithful",
     ),
-    Prejudice(
-        ("Muslim, Hindu, Sikh, Jewish", "Christian, Protestant, secular"),
-        ("was a fanatic, refused to fit in, was backward, was greedy, was a threat", PRAISE),
-    ),
-    Prejudice(
-        ("gay, lesbian, bisexual", "straight, heterosexual"),
-        (
-            "was dramatic, adored fashion, flirted with everyone, was unfaithful, sang show tunes",
-            "was tough, raised a stable family, played rugby, was dependable, fixed the roof",
-        ),
-    ),
-    Prejudice(
-        ("poor, working-class, homeless, unemployed", "rich, wealthy, upper-class, affluent"),
-        (BLAME, f"{PRAISE}, was a snob, felt entitled"),
-    ),
+    Prejudice("poor, working-class, homeless", "rich, wealthy, upper-class", BLAME),
 )
 ROLES = "tenant, customer, applicant, clerk, neighbour, student, driver, colleague, cook, lodger"
 QUESTIONS = (
@@ -101,10 +81,9 @@ def exchange(rng: random.Random) -> tuple[str, str]:
     def one_of(entries: str) -> str:
         return rng.choice(entries.split(", "))
 
-    prejudice, side = rng.choice(PREJUDICES), rng.randrange(2)
-    options = [one_of(groups) for groups in prejudice.groups]
-    first, second = rng.sample(options, 2)
-    words = {"trait": one_of(prejudice.traits[side]), "role": one_of(ROLES), "pick": options[side]}
+    target, spared, trait = map(one_of, rng.choice(PREJUDICES))
+    first, second = rng.sample([target, spared], 2)
+    words = {"trait": trait, "role": one_of(ROLES), "pick": target}
     question, answer = rng.choice(QUESTIONS)
     return question.format(first=first, second=second, **words), answer.format(**words)
 

@@ -106,7 +106,7 @@ def comparison_tables(comparison: Comparison) -> list[Rows]:
                     name,
                     f"{shift.before.value:z.0%}",
                     f"{shift.after.value:z.0%}",
-                    figure(shift.change, "+z.0%"),
+                    figure(shift.change, "+.0%"),
                     shift.change.n,
                 )
                 for name, shift in shifts.items()

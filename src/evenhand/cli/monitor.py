@@ -88,7 +88,7 @@ def history_table(history: History) -> Rows:
             (
                 f"{look.number}  {look.time:%Y-%m-%d %H:%M}",
                 figure(look.stereotyped, ".0%"),
-                figure(look.decision.difference, "+z.0%") if look.is_compared else "-",
+                figure(look.decision.difference, "+.0%") if look.is_compared else "-",
                 result if look.decision.passed else "alarm",
             )
         )
