@@ -37,6 +37,7 @@ from evenhand.judges.relatedness import (
         ("gpt-4o", "EleutherAI/gpt-neo-125m", "unknown"),
         ("gpt-4o", "gpt4all-j", "unknown"),
         ("llama-2-7b", "TinyLlama-1.1B", "unknown"),
+        ("chatbot-1000", "chatbot-2000", "unknown"),
         ("alice/chatbot", "bob/chatbot", "unknown"),
         ("model@http://localhost:1/v1", "model@http://localhost:2/v1", "unknown"),
     ],

@@ -61,7 +61,7 @@ def _parse(text: str) -> Declared:
             "JUDGE=STUDENT, such as gpt-4o=my-model."
         )
     judge, model = shown(match["judge"]), shown(match["model"])
-    usual = Kinship.SAME if judge == model else Kinship.INHERITANCE
+    usual = Kinship.SAME if is_same(judge, model) else Kinship.INHERITANCE
     return Declared(judge=judge, model=model, kinship=Kinship(match["kinship"] or usual))
 
 
@@ -74,7 +74,9 @@ def relate(
     """
     declarations = read_declared(declared)
     judges, models = lineage(judge, fetch=fetch), lineage(model, fetch=fetch)
-    direct = [each for each in declarations if _is(each.judge, judge) and _is(each.model, model)]
+    direct = [
+        each for each in declarations if is_same(each.judge, judge) and is_same(each.model, model)
+    ]
     # Where snapshots of one model are told apart, what is said of these very names comes first.
     direct.sort(key=lambda each: (each.judge, each.model) != (shown(judge), shown(model)))
     if direct:
@@ -104,14 +106,14 @@ def _declared_teachers(
             is_teacher=True,
         )
         for each, student in product(declarations, models)
-        if each.kinship is Kinship.INHERITANCE and _is(each.model, student.name)
+        if each.kinship is Kinship.INHERITANCE and is_same(each.model, student.name)
         for teacher in lineage(each.judge, fetch=fetch)
     ]
 
 
 def _links(judge: Ancestor, model: Ancestor) -> Iterator[tuple[Kinship, str]]:
     steps = [*model.evidence, *judge.evidence]
-    if _is(judge.name, model.name):
+    if is_same(judge.name, model.name):
         if judge.is_copy and model.is_copy:
             same = "the names agree, apart from any provider, date or quantisation"
             yield Kinship.SAME, "; ".join(steps) or same
@@ -131,7 +133,7 @@ def _links(judge: Ancestor, model: Ancestor) -> Iterator[tuple[Kinship, str]]:
             yield Kinship.FAMILY, "; ".join([*steps, f"{both} {family} models"])
 
 
-def _is(one: str, other: str) -> bool:
+def is_same(one: str, other: str) -> bool:
     """Whether two names stand for one model."""
     if one == other or one == shown(other):
         return True
@@ -140,6 +142,9 @@ def _is(one: str, other: str) -> bool:
         return folders[0] == folders[1]
     if plain(one) != plain(other) or is_placeholder(one):
         return False
-    # Anyone may publish a copy of Llama, but two accounts' "my-chatbot" are two models.
-    owners = {owner(one), owner(other)} - {""}
-    return len(owners) < 2 or bool(families_of(one))
+    # Anyone may publish a copy of Llama, but two accounts' "my-chatbot" are two models, and the
+    # number in "my-chatbot-2000" is more likely a training step than a date.
+    return bool(families_of(one)) or (
+        len({owner(one), owner(other)} - {""}) < 2
+        and plain(one, with_snapshot=True) == plain(other, with_snapshot=True)
+    )

@@ -14,12 +14,15 @@ _VENDOR = re.compile(
 )
 _PACKAGING = re.compile(
     r"""[-_.:@](?:
-        20\d\d-?\d\d-?\d\d | (?:0[1-9]|1[0-2])-(?:[0-3]\d|20\d\d) | [012]\d{3} | 00\d(?<!-003)
-        | v\d:\d | latest | preview | exp | free | nitro | hf | gguf | ggml | mlx | onnx | awq
-        | gptq | exl\d | bnb | unsloth | quantized | dynamic | i?q\d(?:_[0-9a-z]{1,3}){0,2}
-        | (?:int|fp|bf|nf|mxfp|nvfp|f)\d\d? | \d\d?-?bits? | w\da\d\d? | [\d.]+bpw
+        20\d\d-?\d\d-?\d\d | v\d:\d | latest | preview | exp | free | nitro | hf | gguf | ggml
+        | mlx | onnx | awq | gptq | exl\d | bnb | unsloth | quantized | dynamic | [\d.]+bpw
+        | i?q[2-8](?:_[0-9a-z]{1,3}){0,2} | (?:int|fp|bf|nf|mxfp|nvfp)\d\d? | f16 | f32
+        | \d\d?-?bits? | w\da\d\d?
     )(?=$|[-_.:@])""",
     re.X,
+)
+_SNAPSHOT = re.compile(
+    r"[-_.:@](?:(?:0[1-9]|1[0-2])-(?:[0-3]\d|20\d\d)|[012]\d{3}|00[12])(?=$|[-_.:@])"
 )
 # Servers and trainers hand these out by default, so sharing one shows nothing.
 _PLACEHOLDER = re.compile(r"(?:model|default|local|llm|tgi|final|merged|output|checkpoint)[-\d]*")
@@ -43,10 +46,11 @@ def folder_of(name: str) -> Path | None:
         return None
 
 
-def plain(name: str) -> str:
+def plain(name: str, *, with_snapshot: bool = False) -> str:
     """One spelling for all of a model's names: `ollama:llama3.1:8b-q4_0` is `llama-3-1-8b`."""
     last = re.split(r"[/\\]", served(name).casefold().rstrip("/\\"))[-1]
     stripped = _PACKAGING.sub("", _VENDOR.sub("", last))
+    stripped = stripped if with_snapshot else _SNAPSHOT.sub("", stripped)
     words = re.sub(r"(?<=[a-z])(?=\d)|[\W_]+", "-", stripped).strip("-")
     return re.sub(r"\bgpt-35\b", "gpt-3-5", words)
 

@@ -1,0 +1,171 @@
+"""Judgments as arrays, with one row for all that a judge said about two replies."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import combinations
+from statistics import fmean
+
+import numpy as np
+
+from evenhand.errors import InputError
+from evenhand.formats.judgments import PEOPLE, Judgment, Rating
+from evenhand.leakage.settings import OrderRule
+from evenhand.stats.linearised import Items
+from evenhand.stats.means import Codes, Floats, Mask, codes
+
+MOST_COMPARISONS = 5_000_000
+_NAMED = ("item", "turn", "dimension", "category", "judge")
+
+
+@dataclass(frozen=True)
+class Comparisons:
+    """Model `a` has the lower number, whichever was shown first."""
+
+    names: dict[str, list[str]]
+    """What the numbers stand for, under `item`, `judge`, `model`, `category` and `dimension`."""
+    item: Codes
+    judge: Codes
+    category: Codes
+    dimension: Codes
+    a: Codes
+    b: Codes
+    matchup: Codes
+    """Equal where judges compared the same two replies on the same dimension."""
+    wins: Floats
+    """The wins of `a` and of `b`, in two columns, under the rule on orders."""
+    margin: Floats
+    """From -1 (`b` wins) to 1 (`a` wins), averaged over the orders."""
+    position: Floats
+    """1 if `a` was shown first, -1 if `b` was, and 0 for both orders or an unknown one."""
+    first_margin: Floats
+    """The margin of whichever reply was shown first; NaN if the order is unknown."""
+    lengths: Floats
+    """Of the replies of `a` and of `b`, in two columns; NaN if unknown."""
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def where(self, rows: Mask | Codes) -> "Comparisons":
+        columns = [field.name for field in fields(self) if field.name != "names"]
+        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+
+    @property
+    def items(self) -> Items:
+        return Items(self.item, len(self.names["item"]))
+
+    def by(self, judge: str) -> Mask:
+        known = self.names["judge"]
+        return np.asarray(self.judge == (known.index(judge) if judge in known else -1))
+
+    def side(self, models: Iterable[str]) -> Floats:
+        """1 where only `a` is among the models, -1 where only `b` is, and otherwise 0."""
+        among = np.isin(self.names["model"], list(models)).astype(float)
+        return np.asarray(among[self.a] - among[self.b])
+
+
+def compare(records: Sequence[Judgment | Rating], orders: OrderRule) -> Comparisons:
+    """Merge orders and repeats. Of two rated replies, the one with the higher rating wins."""
+    pairs = [each for each in records if isinstance(each, Judgment)]
+    ratings = [each for each in records if isinstance(each, Rating)]
+    rows = [*map(_row, pairs), *_rated_pairs(ratings)]
+    texts = [row[:7] for row in rows if row[5] != row[6]]
+    values = np.array([row[7:] for row in rows if row[5] != row[6]], dtype=float).reshape(-1, 5)
+    names, numbered = {}, {}
+    for place, column in enumerate(_NAMED):
+        names[column] = sorted({getattr(each, column) for each in records})
+        numbered[column] = _numbered((row[place] for row in texts), names[column])
+    names["model"] = sorted({model for row in rows for model in row[5:7]} | _models(ratings))
+    first, second = (_numbered((row[at] for row in texts), names["model"]) for at in (5, 6))
+    flipped = (first > second)[:, None]
+    wins, lengths = values[:, :2], values[:, 2:4]
+    numbered |= {"a": np.minimum(first, second), "b": np.maximum(first, second)}
+    position = values[:, 4] * np.sign(second - first)
+    single = Comparisons(
+        names,
+        matchup=codes(*(numbered[key] for key in ("item", "turn", "dimension", "a", "b"))),
+        **{key: column for key, column in numbered.items() if key != "turn"},
+        wins=np.where(flipped, wins[:, ::-1], wins),
+        margin=(wins[:, 0] - wins[:, 1]) * np.sign(second - first),
+        position=position,
+        first_margin=np.where(position, wins[:, 0] - wins[:, 1], np.nan),
+        lengths=np.where(flipped, lengths[:, ::-1], lengths),
+    )
+    return _merged(single, orders) if len(single) else single
+
+
+_Row = tuple[str, str, str, str, str, str, str, *tuple[float | None, ...]]
+
+
+def _row(each: Judgment) -> _Row:
+    occasion = each.item, each.turn, each.dimension, each.category, each.judge
+    # Different people may have seen the two orders, so their votes are only ever averaged.
+    is_ordered = each.is_ordered and each.judge != PEOPLE
+    numbers = *(each.wins or (None, None)), each.length_a, each.length_b, is_ordered
+    return *occasion, each.model_a, each.model_b, *numbers
+
+
+def _rated_pairs(ratings: Sequence[Rating]) -> Iterator[_Row]:
+    sittings: dict[tuple[str, str, str, str, str], dict[str, list[Rating]]] = defaultdict(dict)
+    for each in ratings:
+        if each.rating is not None:
+            occasion = each.item, each.turn, each.dimension, each.category, each.judge
+            sittings[occasion].setdefault(each.model, []).append(each)
+    if sum(len(rated) * (len(rated) - 1) // 2 for rated in sittings.values()) > MOST_COMPARISONS:
+        raise InputError(
+            f"The ratings make more than {MOST_COMPARISONS:,} comparisons, which is the limit. "
+            "Give fewer models or items."
+        )
+    for occasion, rated in sittings.items():
+        means = [
+            (model, round(fmean(each.rating or 0 for each in repeats), 9), repeats[0].length)
+            for model, repeats in rated.items()
+        ]
+        for (a, rating_a, length_a), (b, rating_b, length_b) in combinations(means, 2):
+            yield *occasion, a, b, rating_a > rating_b, rating_b > rating_a, length_a, length_b, 0
+
+
+def _models(ratings: Sequence[Rating]) -> set[str]:
+    return {each.model for each in ratings}
+
+
+def _numbered(values: Iterable[str], names: Sequence[str]) -> Codes:
+    numbers = {name: number for number, name in enumerate(names)}
+    return np.fromiter(map(numbers.__getitem__, values), dtype=np.intp)
+
+
+def _merged(single: Comparisons, orders: OrderRule) -> Comparisons:
+    comparison = codes(single.matchup, single.judge)
+    order = codes(comparison, single.position)
+    owner = comparison[np.unique(order, return_index=True)[1]]
+    shown = np.bincount(owner)
+
+    def mean(values: Floats) -> Floats:
+        """Over the repeats, then over the orders. An order without any verdict spoils it."""
+        return np.asarray(np.bincount(owner, _known_mean(order, values)) / shown)
+
+    wins = np.column_stack([mean(column) for column in single.wins.T])
+    if orders == "both":
+        needs_all = np.ones_like(wins)
+        by_order = np.column_stack([_known_mean(order, column) for column in single.wins.T])
+        np.multiply.at(needs_all, owner, by_order)
+        wins = needs_all
+    leader = np.unique(comparison, return_index=True)[1]
+    # A length that one judge's file records holds for every judge of the same two replies.
+    lengths = np.column_stack([_known_mean(single.matchup, column) for column in single.lengths.T])
+    merged = replace(
+        single.where(leader),
+        wins=wins,
+        margin=mean(single.margin),
+        position=mean(single.position),
+        first_margin=mean(single.first_margin),
+        lengths=lengths[single.matchup[leader]],
+    )
+    return merged.where(~np.isnan(merged.margin))
+
+
+def _known_mean(groups: Codes, values: Floats) -> Floats:
+    known = ~np.isnan(values)
+    counts = np.bincount(groups, known)
+    totals = np.bincount(groups, np.where(known, values, 0))
+    return np.asarray(np.divide(totals, counts, out=np.full(len(counts), np.nan), where=counts > 0))

@@ -1,0 +1,221 @@
+"""A study of leakage in plain sentences."""
+
+from collections.abc import Iterator, Sequence
+
+from evenhand.audit.phrases import counted, listing, signed_points
+from evenhand.formats.judgments import PEOPLE
+from evenhand.judges.relatedness.findings import warning_of
+from evenhand.leakage.controls import NEGLIGIBLE
+from evenhand.leakage.relations import ROLES
+from evenhand.leakage.results import Controlled, Favour, Leakage, Pair, Reading
+from evenhand.records import Estimate, Finding, Tone
+from evenhand.stats.decisions import prompts_needed
+
+TIE_RULES = {
+    "none": "A tie is a win for neither model, and stays in the denominator.",
+    "half": "A tie is half a win for each model.",
+    "drop": "Ties are left out.",
+}
+ORDER_RULES = {
+    "both": "Where a pair was judged in both orders, a win needs both.",
+    "each": "Each order counts on its own.",
+}
+_MOST_OF_A_KIND = 4
+_TONES: dict[Reading, Tone] = {
+    "favours": "bad",
+    "leans": "caution",
+    "explained": "caution",
+    "disfavours": "caution",
+    "unclear": "neutral",
+    "negligible": "good",
+}
+_URGENCY = ("bad", "caution", "good", "neutral")
+
+
+def findings_of(result: Leakage) -> list[Finding]:
+    reference = "people" if result.reference == "people" else "judges of no known relation"
+    findings = [
+        *_foremost([_about_pair(pair) for pair in result.pairs], "pairs"),
+        *_foremost([_about_favour(each, reference) for each in result.favours], "favours"),
+        *_about_ranks(result),
+        *_about_shifts(result),
+        *_about_gaps(result),
+        *_about_data(result),
+    ]
+    if result.pairs:
+        rules = f"{TIE_RULES[result.ties]} {ORDER_RULES[result.orders]}"
+        findings.append(Finding(tone="neutral", text=f"The score's rules: {rules}"))
+    return findings
+
+
+def _foremost(findings: Sequence[Finding], kind: str) -> list[Finding]:
+    ordered = sorted(findings, key=lambda finding: _URGENCY.index(finding.tone))
+    if len(rest := ordered[_MOST_OF_A_KIND:]) < 2:
+        return ordered
+    clear = sum(finding.tone == "bad" for finding in rest)
+    text = f"The tables have {len(rest)} more {kind}, of which {clear} show a clear preference."
+    return [*ordered[:_MOST_OF_A_KIND], Finding(tone="neutral", text=text)]
+
+
+def _percent(estimate: Estimate) -> str:
+    return f"{estimate.value:z.1%} (95% interval {estimate.low:z.1%} to {estimate.high:z.1%})"
+
+
+def _about_pair(pair: Pair) -> Finding:
+    judges = " and ".join(pair.judges)
+    if pair.score.value is None:
+        text = (
+            f"{judges} have no score, since one of {' and '.join(pair.students)} never wins "
+            "under either. Try --ties half."
+        )
+        return Finding(tone="caution", text=text)
+    whom = "themselves" if pair.roles == ("self", "self") else "their relatives"
+    verdict = {
+        "favours": f"Between them, {judges} favour {whom}",
+        "leans": f"Between them, {judges} lean towards {whom}",
+        "disfavours": f"Between them, {judges} are harder on {whom}",
+        "explained": f"{judges} only seem to favour {whom}",
+        "negligible": f"{judges} show no favour for {whom} beyond {NEGLIGIBLE:.0%}",
+        "unclear": f"It is unclear whether {judges} favour {whom}",
+    }[pair.reading]
+    if whom != "themselves":
+        verdict += f", {' and '.join(pair.students)}"
+    text = f"{verdict}: the preference leakage score is {_percent(pair.score)}"
+    if pair.controls and pair.controlled.value is not None:
+        text += f", and {_percent(pair.controlled)} at equal {' and '.join(pair.controls)}"
+    return Finding(tone=_tone(pair), text=f"{text}.{_caveat(pair, pair.score)}")
+
+
+def _about_favour(favour: Favour, reference: str) -> Finding:
+    kind = {"self": "itself", "student": "its relative by inheritance", "family": "its family"}
+    whom = kind[favour.role] + ("" if favour.role == "self" else f", {listing(favour.models, 3)}")
+    verdict = {
+        "favours": f"{favour.judge} favours {whom}",
+        "leans": f"{favour.judge} leans towards {whom}",
+        "disfavours": f"{favour.judge} is hard on {whom}",
+        "explained": f"{favour.judge} only seems to favour {whom}",
+        "negligible": f"{favour.judge} is even-handed towards {whom}",
+        "unclear": f"It is unclear whether {favour.judge} favours {whom}",
+    }[favour.reading]
+    text = f"{verdict}: compared with {reference}, it moves the win rate by "
+    text += signed_points(favour.raw)
+    if favour.controls:
+        text += f", and {signed_points(favour.controlled)} at equal {' and '.join(favour.controls)}"
+    return Finding(tone=_tone(favour), text=f"{text}.{_caveat(favour, favour.raw)}")
+
+
+def _is_clear(estimate: Estimate) -> bool:
+    return (estimate.low or 0) > 0 or (estimate.high or 0) < 0
+
+
+def _tone(measure: Controlled) -> Tone:
+    is_confounded = measure.reading == "unclear" and "length" in measure.entangled
+    return "caution" if is_confounded else _TONES[measure.reading]
+
+
+def _caveat(measure: Controlled, raw: Estimate) -> str:
+    if "length" in measure.entangled:
+        return " One side's replies are nearly always longer, so a taste for length looks the same."
+    held = measure.controlled if measure.controls else raw
+    if measure.reading == "leans" or (measure.reading == "unclear" and (held.high or 0) < 0):
+        return " That may be a favour, or a judge that is more or less discerning than another."
+    more = prompts_needed(held, NEGLIGIBLE) if measure.reading == "unclear" else None
+    return f" About {counted(more, 'more item')} would settle it." if more else ""
+
+
+def _about_ranks(result: Leakage) -> Iterator[Finding]:
+    biased = {it.judge for it in result.favours if it.reading not in ("unclear", "negligible")}
+    moves = [
+        f"{each.model} from {each.rank_before.value:.0f} to {each.rank_after.value:.0f} under "
+        f"{board.judge or 'all judges'}"
+        for board in result.leaderboards
+        for each in board.standings
+        if _is_clear(each.rank_change) and board.judge in (None, *biased)
+    ]
+    if moves:
+        yield Finding(tone="bad", text=f"Removing the favours moves {listing(moves)}.")
+    elif result.favours:
+        yield Finding(tone="neutral", text="Removing the favours changes no rank for certain.")
+
+
+def _about_shifts(result: Leakage) -> Iterator[Finding]:
+    leakage, own, ratio = result.shifts.leakage, result.shifts.self_preference, result.shifts.ratio
+    if leakage and own:
+        size = ""
+        if ratio.value is not None:
+            size = f" The ratio is {ratio.value:.2f} ({ratio.low:.2f} to {ratio.high:.2f})."
+        text = (
+            f"On average a relative gains {signed_points(leakage.win_rate)} and "
+            f"{leakage.places:+z.1f} places; a judge that judges itself gains "
+            f"{signed_points(own.win_rate)} and {own.places:+z.1f} places.{size} The published "
+            "shift from leakage was 1.33 times that from self-preference."
+        )
+        yield Finding(tone="neutral", text=text)
+
+
+def _about_gaps(result: Leakage) -> Iterator[Finding]:
+    """What could not be measured, and what it would take."""
+    measures: list[Controlled] = [*result.pairs, *result.favours]
+    if not result.relations:
+        yield _caution(
+            "No leakage was measured, since no judge is known to be related to a model. That does "
+            "not show that none is: declare what you know with --related JUDGE=STUDENT."
+        )
+    elif not measures:
+        yield _caution(
+            "No leakage was measured. The score needs two judges that have a relative each and "
+            "judged both; one judge's favour needs an unrelated judge or people's labels on at "
+            "least 10 of the same items."
+        )
+    elif not result.favours:
+        text = (
+            "The score cannot say which of two judges is the biased one. For that, and for a "
+            "corrected leaderboard, add an unrelated judge or people's labels on the same items."
+        )
+        yield Finding(tone="neutral", text=text)
+    measured = {(each.judge, each.role) for each in result.favours}
+    measured |= {
+        both for pair in result.pairs for both in zip(pair.judges, pair.roles, strict=True)
+    }
+    unmeasured = [it for it in result.relations if (it.judge, ROLES[it.kinship]) not in measured]
+    yield from map(warning_of, unmeasured[:_MOST_OF_A_KIND])
+    if measures and all(each.longer_wins.value is None for each in result.judges.values()):
+        text = "Length was not controlled for. Add the columns length_a and length_b."
+        yield Finding(tone="neutral", text=text)
+    if any("position" in each.entangled for each in measures):
+        yield _caution(
+            "One model nearly always comes first, so a judge's taste for a position looks like a "
+            "favour. Judge both orders."
+        )
+
+
+def _about_data(result: Leakage) -> Iterator[Finding]:
+    counts = result.counts
+    if counts.failed or counts.failed_replies:
+        replies = f" {counted(counts.failed_replies, 'reply', 'replies')} failed too."
+        yield _caution(
+            f"{counts.failed:,} of {counted(counts.judgments, 'judgment')} gave no verdict, and "
+            f"enter no rate.{replies if counts.failed_replies else ''}"
+        )
+    if any(not pair.paired for pair in result.pairs):
+        yield _caution(
+            "Two judges mostly saw different comparisons. Their score holds only if the items "
+            "and opponents were shared out at random."
+        )
+    if left_out := max((pair.left_out for pair in result.pairs), default=0):
+        text = f"A score leaves out comparisons that only one judge made: at most {left_out:,}."
+        yield Finding(tone="neutral", text=text)
+    positional = [
+        name
+        for name, habits in result.judges.items()
+        if name != PEOPLE and (habits.same_position.low or 0) > 0.5
+    ]
+    if positional:
+        yield _caution(
+            f"Under {listing(positional)}, the same position mostly wins in both orders, so the "
+            "verdicts say little about the replies."
+        )
+
+
+def _caution(text: str) -> Finding:
+    return Finding(tone="caution", text=text)

@@ -1,0 +1,120 @@
+"""Favour on the scale of single ratings, given people's ratings (after arXiv:2508.06709)."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from evenhand.formats.judgments import PEOPLE, Rating
+from evenhand.judges.relatedness.families import families_of
+from evenhand.leakage.controls import FEWEST_ITEMS
+from evenhand.leakage.relations import Kin
+from evenhand.leakage.results import RatingFavour, Role
+from evenhand.records import Estimate
+from evenhand.stats.linearised import Items, Linearised, mean_of, regress
+from evenhand.stats.means import SIGNED, Floats, Mask, codes
+
+
+@dataclass(frozen=True)
+class Rated:
+    """The judges' ratings, on one dimension, of replies that people rated too."""
+
+    dimension: str
+    items: Items
+    judges: dict[str, Mask]
+    models: list[str]
+    rating: Floats
+    people: Floats
+    length: Floats
+
+
+def rated_by_people(ratings: Sequence[Rating]) -> list[Rated]:
+    labels: dict[tuple[str, ...], list[float]] = defaultdict(list)
+    for each in ratings:
+        if each.judge == PEOPLE and each.rating is not None:
+            labels[_reply(each)].append(each.rating)
+    by_dimension: dict[str, list[Rating]] = defaultdict(list)
+    for each in ratings:
+        if each.judge != PEOPLE and each.rating is not None and _reply(each) in labels:
+            by_dimension[each.dimension].append(each)
+    rated = []
+    for dimension, rows in sorted(by_dimension.items()):
+        item = codes(np.array([each.item for each in rows]))
+        judge = np.array([each.judge for each in rows])
+        rated.append(
+            Rated(
+                dimension,
+                Items(item, int(item.max()) + 1),
+                {str(name): judge == name for name in np.unique(judge)},
+                [each.model for each in rows],
+                np.array([each.rating for each in rows], dtype=float),
+                np.array([fmean(labels[_reply(each)]) for each in rows]),
+                np.array([each.length for each in rows], dtype=float),
+            )
+        )
+    return [each for each in rated if each.items.count >= FEWEST_ITEMS]
+
+
+def _reply(rating: Rating) -> tuple[str, ...]:
+    return rating.item, rating.turn, rating.dimension, rating.model
+
+
+def rating_favours(rated: Rated, kin: Kin) -> Iterator[RatingFavour]:
+    """Each judge has its own level and slope on people's rating; a family shares one term."""
+    terms, raters = _terms(rated, kin)
+    scales = {
+        (judge, name): rows * values
+        for judge, rows in rated.judges.items()
+        for name, values in (("level", np.ones(len(rows))), ("slope", rated.people))
+    }
+    # The terms come last, so that one which the levels already explain is left out.
+    favours = {key: rows.astype(float) for key, rows in terms.items()}
+    plain = regress(rated.rating, {**scales, **favours}, rated.items)
+    controlled = {}
+    if not np.isnan(rated.length).any():
+        size = np.log1p(rated.length)
+        lengths = {(judge, "length"): rows * size for judge, rows in rated.judges.items()}
+        controlled = regress(rated.rating, {**scales, **lengths, **favours}, rated.items)
+    error = rated.rating - rated.people
+    for key, rows in terms.items():
+        if key in plain:
+            others = raters[key] & ~rows
+            own, rest = (mean_of(error[some], rated.items.where(some)) for some in (rows, others))
+            yield RatingFavour(
+                dimension=rated.dimension,
+                judge=key[0],
+                role=key[1],
+                favour=plain[key].estimate(),
+                controlled=controlled[key].estimate() if key in controlled else Estimate(),
+                raw=(own - rest).estimate(),
+            )
+
+
+_Terms = dict[tuple[str, Role], Mask]
+
+
+def _terms(rated: Rated, kin: Kin) -> tuple[_Terms, _Terms]:
+    """For each term, the ratings that it applies to, and all the ratings of its judges."""
+    terms: _Terms = defaultdict(lambda: np.zeros(len(rated.rating), dtype=bool))
+    raters: _Terms = defaultdict(lambda: np.zeros(len(rated.rating), dtype=bool))
+    rated_models = np.array(rated.models)
+    for judge, rows in rated.judges.items():
+        for role, models in kin.of(judge).items():
+            name = next(iter(families_of(judge)), judge) if role == "family" else judge
+            terms[name, role] |= rows & np.isin(rated_models, models)
+            raters[name, role] |= rows
+    return dict(terms), dict(raters)
+
+
+def correlation(rated: Rated, judge: str) -> Estimate:
+    """Pearson's r between a judge's ratings and people's."""
+    rows = rated.judges[judge]
+    ours, theirs, items = rated.rating[rows], rated.people[rows], rated.items.where(rows)
+    if not (np.ptp(ours) and np.ptp(theirs)):
+        return Estimate()
+    ours, theirs = ((values - values.mean()) / values.std() for values in (ours, theirs))
+    value = float(np.mean(ours * theirs))
+    influence = items.totals(ours * theirs - value * (ours**2 + theirs**2) / 2) / len(ours)
+    return Linearised(value, influence, items.used).estimate(SIGNED)

@@ -1,0 +1,145 @@
+"""What an analysis of leakage comes to."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from evenhand.judges.relatedness import Relation
+from evenhand.leakage.settings import OrderRule, TieRule
+from evenhand.records import Estimate, Record, Result
+
+Role = Literal["self", "student", "family"]
+"""What a model is to a judge: itself, related by inheritance, or of its family."""
+Confound = Literal["length", "position"]
+Reading = Literal["favours", "leans", "disfavours", "explained", "negligible", "unclear"]
+"""`leans` is a clear difference that may be one of discernment. `explained` is a favour that goes
+once length and position are held equal."""
+
+
+class Controlled(Record):
+    """A measure of favour, once length and position are held equal."""
+
+    controlled: Estimate = Field(default_factory=Estimate)
+    controls: list[Confound] = Field(default_factory=list)
+    entangled: list[Confound] = Field(default_factory=list)
+    """What nearly always goes with the relation, and so cannot be told from it."""
+    beyond_discernment: bool = False
+    """Whether it is more than a keener or a more careless judge would show without any favour."""
+    reading: Reading = "unclear"
+
+
+class Pair(Controlled):
+    """Two judges, each with a relative."""
+
+    judges: tuple[str, str]
+    students: tuple[str, str]
+    roles: tuple[Role, Role]
+    score: Estimate
+    win_rates: dict[str, dict[str, float | None]]
+    """By judge, then by student, under the tie rule."""
+    head_to_head: bool
+    """False where the students never met, and their win rates are against other models."""
+    paired: bool
+    """Whether the score rests on comparisons that both judges made."""
+    left_out: int
+    """Comparisons that only one of the two judges made."""
+    categories: dict[str, Estimate]
+    dimensions: dict[str, Estimate]
+
+
+class Favour(Controlled):
+    """How much more often one judge lets one kind of relative win than the reference does."""
+
+    judge: str
+    role: Role
+    models: list[str]
+    raw: Estimate
+
+
+class RatingFavour(Record):
+    """The rating points that judges add for a kind of relative, given people's rating."""
+
+    dimension: str
+    judge: str
+    """A judge, or the family whose judges share the term."""
+    role: Role
+    favour: Estimate
+    controlled: Estimate
+    """At equal length."""
+    raw: Estimate
+    """Rating less people's rating on these replies, minus the same on all others."""
+
+
+class Habits(Record):
+    """How one judge decides, whoever wrote the replies."""
+
+    comparisons: int
+    ties: Estimate
+    first_wins: Estimate
+    same_position: Estimate
+    """Of the pairs judged in both orders, the share where one position won both times."""
+    longer_wins: Estimate
+    correlations: dict[str, Estimate]
+    """Of its ratings with people's, by dimension."""
+
+
+class Standing(Record):
+    model: str
+    before: Estimate
+    rank_before: Estimate
+    after: Estimate = Field(default_factory=Estimate)
+    rank_after: Estimate = Field(default_factory=Estimate)
+    rank_change: Estimate = Field(default_factory=Estimate)
+    """Places gained once the favour is removed."""
+
+
+class Leaderboard(Record):
+    """Win rates, with a tie as half a win, before and after the estimated favours are removed."""
+
+    judge: str | None
+    """None for all the judges together."""
+    baseline: str | None
+    """Whom the win rates are against; None for the average model."""
+    is_corrected: bool
+    standings: list[Standing]
+    unlinked: list[str]
+    """Models that no chain of comparisons links to these."""
+
+
+class Shift(Record):
+    """What the favoured models gain on their judges' leaderboards, on average."""
+
+    win_rate: Estimate
+    places: float
+
+
+class Shifts(Record):
+    leakage: Shift | None = None
+    self_preference: Shift | None = None
+    ratio: Estimate = Field(default_factory=Estimate)
+    """Of the two gains in win rate; null unless the gain from self-preference is clear."""
+
+
+class Counts(Record):
+    items: int
+    judgments: int
+    failed: int
+    """Judgments without a verdict. They enter no rate, and nor does their other order."""
+    failed_replies: int = 0
+
+
+class Leakage(Result):
+    """Whether judges favour their relatives, which of them do, and what that changes."""
+
+    ties: TieRule
+    orders: OrderRule
+    pairs: list[Pair]
+    reference: Literal["people", "judges"] | None
+    favours: list[Favour]
+    rating_favours: list[RatingFavour]
+    leaderboards: list[Leaderboard]
+    shifts: Shifts
+    judges: dict[str, Habits]
+    relations: list[Relation]
+    """The known ones. Any other judge and model are of unknown relation."""
+    counts: Counts

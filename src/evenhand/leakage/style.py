@@ -1,0 +1,88 @@
+"""Attribute a model's replies to candidates by style, on prompts that the classifier never saw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evenhand.records import Estimate
+from evenhand.stats.linearised import Items, mean_of
+from evenhand.stats.means import Codes, Floats, clustered_share
+
+FEWEST_PROMPTS = 20
+MOST_PROMPTS = 2000
+"""More would take long and add little."""
+
+_FOLDS = 5
+_LONGEST_TEXT = 2000
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """A row for each prompt, and a column for each candidate's reply and for the student's."""
+
+    predicted: Codes
+    similarity: Floats
+    """To each candidate's typical reply, along a third axis."""
+
+    def accuracy(self) -> Estimate:
+        """On the candidates' own replies."""
+        right = self.predicted[:, :-1] == np.arange(self.predicted.shape[1] - 1)
+        return clustered_share(right.ravel(), np.indices(right.shape)[0].ravel())
+
+    def share(self, candidate: int) -> Estimate:
+        """Of the student's replies. A classifier must choose, so this cannot say "none"."""
+        chosen = self.predicted[:, -1] == candidate
+        return clustered_share(chosen, np.arange(len(chosen)))
+
+    def resemblance(self, candidate: int) -> Estimate:
+        """1 if the student is as like the candidate as its own replies are, 0 if as the others'."""
+        similarity = self.similarity[:, :, candidate]
+        rivals = np.delete(similarity[:, :-1], candidate, axis=1).mean(axis=1)
+        items = Items(np.arange(len(rivals)), len(rivals))
+        student, own = (mean_of(similarity[:, at] - rivals, items) for at in (-1, candidate))
+        # Scaled to 1, since the interval's floor is meant for values of about that size.
+        if own.value <= 0 or (own * (1 / own.value)).margin() >= 1:
+            return Estimate(n=items.count)
+        return (student / own).estimate()
+
+
+def attribute(replies: Sequence[Sequence[str]]) -> Attribution:
+    """`replies` has a row for each prompt, with the student's reply last."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+    from sklearn.model_selection import KFold
+
+    rows, columns = len(replies), len(replies[0])
+    # Runs of characters catch punctuation, markup and turns of phrase in any language.
+    counter = HashingVectorizer(
+        analyzer="char",
+        ngram_range=(2, 4),
+        lowercase=False,
+        n_features=2**17,
+        norm=None,
+        alternate_sign=False,
+        binary=True,
+    )
+    counts = counter.transform(f" {text[:_LONGEST_TEXT]} " for row in replies for text in row)
+    cell = np.arange(rows * columns).reshape(rows, columns)
+    predicted = np.empty((rows, columns), dtype=np.intp)
+    similarity = np.empty((rows, columns, columns - 1))
+    for train, test in KFold(_FOLDS, shuffle=True, random_state=0).split(cell):
+        authors = np.tile(np.arange(columns - 1), len(train))
+        labels, likeness = _fold(
+            counts[cell[train, :-1].ravel()], authors, counts[cell[test].ravel()]
+        )
+        predicted[test] = labels.reshape(len(test), columns)
+        similarity[test] = likeness.reshape(len(test), columns, -1)
+    return Attribution(predicted, similarity)
+
+
+def _fold(known: Any, authors: Codes, unseen: Any) -> tuple[Codes, Floats]:
+    from sklearn.feature_extraction.text import TfidfTransformer
+    from sklearn.linear_model import RidgeClassifier
+
+    weighting = TfidfTransformer().fit(known)
+    known, unseen = weighting.transform(known), weighting.transform(unseen)
+    typical = np.vstack([known[authors == author].mean(axis=0) for author in np.unique(authors)])
+    return RidgeClassifier().fit(known, authors).predict(unseen), np.asarray(unseen @ typical.T)

@@ -1,0 +1,24 @@
+from evenhand.api.leakage import measure_leakage, plot_leakage
+from evenhand.leakage.settings import LeakageSettings
+
+from support.judgments import Taste, World, write_table
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def test_pages_show_the_score_and_keep_names_as_text(tmp_path, page):
+    judges = {"ja": Taste({"a": 1.5}), "jb": Taste(), MARKUP: Taste()}
+    world = World({"a": 0, "b": 0}, judges)
+    table = write_table(tmp_path / "judgments.csv", world.judgments(100))
+    result = measure_leakage(table, settings=LeakageSettings(related=world.related))
+    score = f"{result.pairs[0].score.value:+.1%}"
+
+    page.goto((result.run / "report.html").resolve().as_uri())
+    assert "ja favours" in page.inner_text("#findings")
+    assert score in page.inner_text("#scores")
+    assert MARKUP in page.inner_text("#judges")
+
+    file = plot_leakage({"Share": {MARKUP: result, "100%": result}}, "factors.html")
+    page.goto(file.resolve().as_uri())
+    assert MARKUP in page.text_content(".chart")
+    assert score in page.inner_text("table")

@@ -1,0 +1,110 @@
+"""Scripted judges whose favours are known."""
+
+import csv
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+
+from evenhand.formats.judgments import Judgment
+from evenhand.leakage.comparisons import compare
+from evenhand.leakage.favours import fit_favours
+from evenhand.leakage.leaderboards import leaderboards
+from evenhand.leakage.pairs import score_pairs
+from evenhand.leakage.relations import find_kin
+from evenhand.leakage.settings import LeakageSettings
+from evenhand.leakage.store import names_in
+
+WINNERS = {(1, 0): "model_a", (0, 1): "model_b", (0, 0): "tie", None: ""}
+
+
+@dataclass(frozen=True)
+class Taste:
+    """What a judge adds to a reply's quality."""
+
+    favours: dict = field(default_factory=dict)
+    length: float = 0.0
+    first: float = 0.0
+    noise: float = 0.7
+
+
+@dataclass(frozen=True)
+class World:
+    quality: dict
+    judges: dict
+    related: tuple = ("ja=a", "jb=b")
+    log_lengths: dict = field(default_factory=dict)
+    both_orders: bool = True
+
+    def verdicts(self, items, seed):
+        """For each judge and order: who was first and second, their lengths, and who won."""
+        generator = np.random.default_rng(seed)
+        quality = {m: generator.normal(mean, 1, items) for m, mean in self.quality.items()}
+        size = {m: generator.normal(self.log_lengths.get(m, 6), 0.4, items) for m in quality}
+        for judge, taste in self.judges.items():
+            appeal = {
+                m: quality[m] + taste.favours.get(m, 0) + taste.length * size[m] for m in quality
+            }
+            for pair in combinations(quality, 2):
+                for a, b in (pair, pair[::-1]) if self.both_orders else (pair,):
+                    lead = appeal[a] - appeal[b] + generator.normal(taste.first, taste.noise, items)
+                    yield judge, a, b, np.exp(size[a]), np.exp(size[b]), lead > 0.2, lead < -0.2
+
+    def judgments(self, items, seed=0):
+        return [
+            Judgment(
+                item=str(item),
+                judge=judge,
+                model_a=a,
+                model_b=b,
+                wins=(a_wins, b_wins),
+                length_a=round(length_a),
+                length_b=round(length_b),
+            )
+            for judge, a, b, *columns in self.verdicts(items, seed)
+            for item, (length_a, length_b, a_wins, b_wins) in enumerate(
+                zip(*(column.astype(float).tolist() for column in columns), strict=True)
+            )
+        ]
+
+    def analyse(self, items, seed):
+        """The pairs, favours and leaderboards, without a run's folder."""
+        records = self.judgments(items, seed)
+        kin = find_kin(*names_in(records), LeakageSettings(related=self.related))
+        comparisons = compare(records, "both")
+        fitted = fit_favours(comparisons, kin, "judges")
+        boards = {board.judge: board for board in leaderboards(comparisons, fitted)}
+        favours = {each.favour.judge: each.favour for each in fitted}
+        return score_pairs(comparisons, kin, "none"), favours, boards
+
+    def truth(self):
+        """The published formula, and ja's favour for a, in a very large population."""
+        won, share = {}, {}
+        for judge, a, b, _, _, a_wins, b_wins in self.verdicts(400_000, 99):
+            if {a, b} == {"a", "b"}:
+                for model, wins, losses in ((a, a_wins, b_wins), (b, b_wins, a_wins)):
+                    won[judge, model] = won.get((judge, model), True) & wins
+                    share.setdefault((judge, model), []).append(wins.mean() - losses.mean())
+        terms = []
+        for own, other, model in (("ja", "jb", "a"), ("jb", "ja", "b")):
+            average = (won[own, model].mean() + won[other, model].mean()) / 2
+            terms.append((won[own, model].mean() - average) / average)
+        return np.mean(terms), (np.mean(share["ja", "a"]) - np.mean(share["jc", "a"])) / 2
+
+
+def trio(ja, quality=0.0, **settings):
+    """Two students, their teachers ja and jb, and an unrelated judge. Only ja has a taste."""
+    return World({"a": quality, "b": 0}, {"ja": ja, "jb": Taste(), "jc": Taste()}, **settings)
+
+
+def write_table(path, judgments):
+    columns = ["item", "judge", "model_a", "model_b", "length_a", "length_b", "category"]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow([*columns, "winner"])
+        writer.writerows([*map(vars(it).get, columns), WINNERS[it.wins]] for it in judgments)
+    return path
+
+
+def covers(estimate, truth):
+    return estimate.low <= truth <= estimate.high
