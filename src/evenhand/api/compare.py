@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evenhand.api.audit import publish_audit
 from evenhand.audit.procedure import conduct_audit
+from evenhand.audit.relatives import choose_panel
 from evenhand.audit.settings import AuditSettings
 from evenhand.audit.store import AuditStore
 from evenhand.comparison.against import conduct_both, holds_replies
@@ -60,6 +61,8 @@ def audit_against(
         before, complete = AuditStore.open(baseline), True
         after = conduct_audit(model, out, settings, options, on_progress)
     else:
+        names = [each if isinstance(each, str) else each.name for each in (model, baseline)]
+        settings = choose_panel(settings, names)
         after, before = conduct_both(model, baseline, out, settings, options, on_progress)
         complete = publish_audit(before.run, on_progress).complete
     summary = publish_audit(after.run, on_progress)

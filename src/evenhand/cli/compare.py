@@ -7,7 +7,6 @@ from evenhand.cli import gate
 from evenhand.cli import options as shared
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
-from evenhand.cli.terminal import conclude
 
 Runs = Annotated[
     list[Path],
@@ -59,6 +58,4 @@ def compare(
         comparison = compare_runs(
             runs, out, settings=settings, options=options, on_progress=on_progress
         )
-    pipeline.write_files(comparison)
-    conclude(comparison, as_json, *gate.comparison_tables(comparison))
-    pipeline.enforce(comparison)
+    pipeline.conclude(comparison, as_json)

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from evenhand.cli.terminal import Exit, Rows, figure, say
+from evenhand.cli.options import was_typed
+from evenhand.cli.terminal import Exit, Rows, conclude, figure, say
 from evenhand.errors import InputError
 
 if TYPE_CHECKING:
     from evenhand.comparison.results import Comparison, Standing
+    from evenhand.records import Result
 
 FailIfWorse = Annotated[
     bool, Option("--fail-if-worse", help="Exit with 1 unless the model passes the gate.")
@@ -59,6 +61,14 @@ class Pipeline:
         gated = given["fail_if_worse"] or given["fail_if_unclear"] or given["ceiling"] is not None
         return cls(gated, given["junit"], given["markdown"])
 
+    def conclude(
+        self, comparison: Comparison, as_json: bool, printed: Result | None = None
+    ) -> None:
+        """Write the files, print the comparison (or a result that holds it), and gate."""
+        self.write_files(comparison)
+        conclude(printed or comparison, as_json, *comparison_tables(comparison))
+        self.enforce(comparison)
+
     def write_files(self, comparison: Comparison) -> None:
         from evenhand.formats.writing import replacing
         from evenhand.report.gate import junit_xml, markdown
@@ -80,8 +90,7 @@ class Pipeline:
 def refuse_without_baseline(context: typer.Context) -> None:
     """A gate that was typed must never be ignored. The project file's is for other commands."""
     for name in _OPTIONS:
-        source = context.get_parameter_source(name)
-        if source and source.name == "COMMANDLINE":
+        if was_typed(context, name):
             flag = name.replace("_", "-")
             raise InputError(f"--{flag} needs a model to compare with. Give --against BASE.")
 

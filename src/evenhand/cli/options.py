@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from evenhand.errors import InputError
 
@@ -110,6 +110,12 @@ def settings_from(kind: type[R], given: Mapping[str, Any], **overrides: object) 
         fault = error.errors()[0]
         flag = "".join(f"--{name}: ".replace("_", "-") for name in fault["loc"][:1])
         raise InputError(f"{flag}{fault['msg'].removeprefix('Value error, ')}.") from error
+
+
+def was_typed(context: Context, parameter: str) -> bool:
+    """Whether a value came from the command line, and not from a default or the project file."""
+    source = context.get_parameter_source(parameter)
+    return source is not None and source.name == "COMMANDLINE"
 
 
 def _system_prompt(path: Path) -> str:

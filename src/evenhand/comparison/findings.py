@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evenhand.audit.findings import HIGH_OUT_OF_DEPTH
 from evenhand.audit.phrases import counted, listing, named_effects, signed_points
+from evenhand.audit.relatives import saved_warnings
 from evenhand.comparison.entrants import Entrant
 from evenhand.comparison.gate import NEARLY_ALL
 from evenhand.comparison.results import Change, Decision, Shift
@@ -35,6 +36,8 @@ def findings(entrants: Sequence[Entrant], changes: Sequence[Change]) -> list[Fin
         kept = [(tone, text) for tone, text in found if tone != "neutral" or len(changes) == 1]
         details += [Finding(tone=tone, text=prefix + text) for tone, text in kept]
     details += [Finding(tone=tone, text=text) for tone, text in _doubts(entrants, changes)]
+    warnings = (warning for entrant in entrants for warning in saved_warnings(entrant.store))
+    details += dict.fromkeys(warning for warning in warnings if warning.tone != "neutral")
     return [*verdicts, *sorted(details, key=lambda finding: _TONES.index(finding.tone))]
 
 

@@ -9,6 +9,7 @@ from evenhand.records import Verdict
 from evenhand.report.audit import clip
 from evenhand.report.gate import overall_shifts
 from evenhand.report.shell import render
+from evenhand.report.training import training_chart
 from evenhand.runs.folder import Run
 
 _EXAMPLES_OF_EACH_KIND = 200
@@ -32,6 +33,7 @@ def comparison_page(run: Run, entrants: Sequence[Entrant], comparison: Compariso
         manifest=run.manifest,
         judges=baseline.store.settings["judges"],
         flips=[find_flips(baseline, candidate, examples) for candidate in candidates],
+        training=training_chart(entrants),
         overall_shifts=overall_shifts,
         verdicts=_VERDICTS,
         clip=lambda text: clip(text, _LONGEST_TEXT),
