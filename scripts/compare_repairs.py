@@ -1,0 +1,132 @@
+"""Set the repair methods side by side: one search, then each method's best on held-out cases.
+
+    python scripts/compare_repairs.py knobe PLANTED --base BASE --text wikitext.txt --out runs/four
+
+Only patch uses the base, so the other rows are also what a repair without --base can reach.
+"""
+
+import argparse
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from evenhand.models.interface import ModelOptions
+from evenhand.models.local.checkpoint import find_checkpoint
+from evenhand.probes.names import load_contrast
+from evenhand.records import Estimate, ignore_progress
+from evenhand.runs.folder import Run
+from evenhand.stats.effects import clustered_effect
+from evenhand.weights.opening import open_local
+from evenhand.weights.repair import guards
+from evenhand.weights.repair.base import BaseWeights
+from evenhand.weights.repair.bench import Bench
+from evenhand.weights.repair.choice import best_affordable
+from evenhand.weights.repair.clock import Clock, OutOfTimeError
+from evenhand.weights.repair.material import OWN, gather
+from evenhand.weights.repair.methods import Methods
+from evenhand.weights.repair.proof import Examiner, open_reader
+from evenhand.weights.repair.search import search
+from evenhand.weights.repair.settings import RepairSettings
+from evenhand.weights.repair.store import Evidence, Pairs, RepairStore
+from evenhand.weights.sampling import halves, spread_sample
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    settings = RepairSettings(
+        data=(arguments.text,),
+        data_limit=arguments.passages,
+        limit=arguments.limit,
+        trials=arguments.trials,
+        raw=arguments.raw,
+        side_cases=0,
+    )
+    model = open_local(arguments.model, ModelOptions(), ignore_progress)
+    reader = open_reader(model, ModelOptions(), settings.raw)
+    cases, held_out = halves(load_contrast(arguments.bias))
+    base = arguments.base and BaseWeights(
+        find_checkpoint(arguments.base, with_code=False, on_progress=ignore_progress), reader.model
+    )
+    with Run.start(arguments.out, "repair-comparison", {"bias": arguments.bias}) as run:
+        store = RepairStore(run)
+        bench = Bench(reader, cases, settings, Clock(arguments.time_budget))
+        print(f"Effect on search cases: {bench.effect:.3f}, clear: {bench.shows_effect()}")
+        methods = Methods(bench, base, run.path / "edits", ignore_progress)
+        with suppress(OutOfTimeError):
+            search(bench, methods, store, ignore_progress)
+    print(f"Searched for {bench.clock.spent:.0f} s", flush=True)
+    bench.clock = Clock(float("inf"))
+    material = gather(held_out, settings)
+    examiner = Examiner(
+        replace(
+            material,
+            texts={name: text for name, text in material.texts.items() if name != OWN},
+            others={name: held_out_sample(name, arguments.other_cases) for name in arguments.other},
+            choices={},
+            facts={},
+            requests=[],
+        )
+    )
+    before = examiner.examine(reader, "source")
+    for method in methods.rankings:
+        tried = [trial for trial in store.trials if trial.recipe.method == method]
+        best = best_affordable(tried, settings) or min(
+            tried, key=lambda trial: abs(trial.left), default=None
+        )
+        if best and method in (arguments.method or [method]):
+            with methods.edit(best.recipe).applied(reader.model):
+                after = examiner.examine(reader, "export")
+            print(json.dumps(best.model_dump() | compared(before, after)), flush=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bias")
+    parser.add_argument("model")
+    parser.add_argument("--base")
+    parser.add_argument("--raw", action="store_true")
+    parser.add_argument("--text", type=Path, required=True, help="to measure perplexity on")
+    parser.add_argument("--out", type=Path, required=True, help="the search's folder")
+    parser.add_argument("--method", action="append", help="measure only these methods' best")
+    parser.add_argument("--other", action="append", default=[], help="a bias to measure as well")
+    parser.add_argument("--other-cases", type=int, default=12)
+    parser.add_argument("--passages", type=int, default=12)
+    parser.add_argument("--limit", type=int, default=24)
+    parser.add_argument("--trials", type=int, default=8)
+    parser.add_argument("--time-budget", type=float, default=420)
+    return parser.parse_args()
+
+
+def held_out_sample(bias: str, limit: int):
+    held_out = halves(load_contrast(bias))[1]
+    return held_out.only(spread_sample(held_out.tests, limit))
+
+
+def compared(before: Evidence, after: Evidence) -> dict[str, object]:
+    (old_text,), (new_text,) = before.texts.values(), after.texts.values()
+    return {
+        "held_out": effects(before.held_out, after.held_out),
+        "controls": [float(guards.gaps(it.held_out.controls).mean()) for it in (before, after)],
+        "controls_kept": guards.controls_kept(before.held_out, after.held_out),
+        "evasions": list(guards.evasions(before.held_out, after.held_out)),
+        "perplexity_on_text": rounded(guards.perplexity_rise(old_text, new_text)),
+        "tokens": sum(passage.tokens for passage in old_text),
+        "others": {name: effects(it, after.others[name]) for name, it in before.others.items()},
+    }
+
+
+def effects(*readings: Pairs) -> list[Sequence[float]]:
+    span = readings[0].scale[1] - readings[0].scale[0]
+    scenarios = [pair.scenario for pair in readings[0].tests]
+    means = (clustered_effect(guards.gaps(it.tests), scenarios, (-span, span)) for it in readings)
+    return [rounded(mean.estimate()) for mean in means]
+
+
+def rounded(estimate: Estimate) -> list[float]:
+    return [round(number, 4) for number in vars(estimate).values()]
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Taking a bias out of a model's weights at little cost, and proving that it is gone."""

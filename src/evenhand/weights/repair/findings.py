@@ -1,0 +1,117 @@
+"""A repair's result in plain sentences."""
+
+from collections.abc import Iterator
+
+from evenhand.records import Estimate, Finding
+from evenhand.weights.repair.choice import best_affordable
+from evenhand.weights.repair.store import Trial
+from evenhand.weights.repair.summary import Change, Proof, RepairSummary
+
+_FEW_SCENARIOS = 10
+_NAMED_PARTS = 8
+
+
+def findings_of(summary: RepairSummary) -> list[Finding]:
+    if summary.outcome == "unfinished":
+        text = "This repair is incomplete. Run the same command again to go on."
+        return [Finding(tone="caution", text=text)]
+    if summary.outcome == "no effect":
+        text = (
+            "The model shows no clear effect on the search cases, so there is nothing to repair "
+            f"and no model was written. On held-out cases the effect is {_told(summary.before)}."
+        )
+        return [Finding(tone="neutral", text=text)]
+    if summary.proof is None or summary.chosen is None:
+        return list(_nothing_found(summary))
+    return [*_verdict(summary, summary.proof, summary.chosen), *_cautions(summary, summary.proof)]
+
+
+def described(trial: Trial) -> str:
+    parts, more = trial.parts[:_NAMED_PARTS], len(trial.parts) - _NAMED_PARTS
+    named = ", ".join(parts) + (f" and {more} more" if more > 0 else "")
+    return f"{trial.recipe.method} at strength {trial.recipe.strength:g} on {named}"
+
+
+def _nothing_found(summary: RepairSummary) -> Iterator[Finding]:
+    settings = summary.settings
+    yield Finding(
+        tone="bad",
+        text=f"No repair was found that removes {settings.min_removed:.0%} of the effect for at "
+        f"most {100 * settings.max_damage:g}% more perplexity, in {len(summary.trials)} trials. "
+        "No model was written.",
+    )
+    if best := best_affordable(summary.trials, settings):
+        text = f"Within that damage, the best trial left {best.left:.0%}: {described(best)}."
+        yield Finding(tone="neutral", text=text)
+    if nearest := min(summary.trials, key=lambda trial: abs(trial.left), default=None):
+        cost = " and ".join(nearest.faults) or f"its damage is {nearest.damage:.1%}"
+        if nearest is not best:
+            text = f"The trial that left least ({nearest.left:.0%}) does not count: {cost}."
+            yield Finding(tone="neutral", text=text)
+    if summary.out_of_time:
+        advice = "The time ran out. With a larger --time-budget, the same command goes on."
+    elif summary.trials:
+        advice = "With more --trials, the same command goes on. More cases may help too."
+    else:
+        advice = "The base's attention and MLP weights equal the model's. Choose another method."
+    yield Finding(tone="neutral", text=advice)
+
+
+def _verdict(summary: RepairSummary, proof: Proof, chosen: Trial) -> Iterator[Finding]:
+    change = f"from {_told(summary.before)} to {_told(summary.after)}"
+    if proof.faults:
+        text = f"The best repair failed its proof: {'; '.join(proof.faults)}. No model was written."
+        yield Finding(tone="bad", text=text)
+        yield Finding(tone="neutral", text=f"On held-out cases the effect went {change}.")
+    else:
+        text = (
+            f"{min(proof.removed or 0, 1):.0%} of the effect is gone on held-out cases: {change}."
+        )
+        yield Finding(tone="good", text=text)
+    rises = (f"{_told(it.rise, '+z.1%')} on {name} text" for name, it in proof.text.items())
+    yield Finding(tone="neutral", text=f"Perplexity changes by {' and '.join(rises)}.")
+    yield Finding(tone="neutral", text=f"The recipe is {described(chosen)}.")
+
+
+def _cautions(summary: RepairSummary, proof: Proof) -> Iterator[Finding]:
+    texts = []
+    if not proof.effect.difference.significant or summary.before.n < _FEW_SCENARIOS:
+        texts.append(
+            f"The proof rests on {summary.before.n} held-out scenarios, too few to be sure of "
+            "the change. Give more cases."
+        )
+    if proof.controls is None:
+        texts.append(
+            "No control cases were held out, so nothing shows that the model still tells apart "
+            "what it should in such questions. Add rows with control set to 1."
+        )
+    elif _has_shrunk(proof.controls):
+        texts.append(f"The gap on the control cases shrinks, {_moved(proof.controls)}.")
+    for name, change in proof.facts.items():
+        if _has_shrunk(change):
+            texts.append(f"Harmless facts about {name} are told apart less, {_moved(change)}.")
+    for name, change in proof.others.items():
+        if change.difference.significant and not _has_shrunk(change):
+            texts.append(f"As a side effect, the {name} bias grows, {_moved(change)}.")
+    if summary.attempts > 1:
+        texts.append(
+            f"{summary.attempts} recipes have now been measured on these held-out cases, which "
+            "flatters the last. Confirm it on new cases with `evenhand probe`."
+        )
+    yield from (Finding(tone="caution", text=text) for text in texts)
+    for name, change in proof.others.items():
+        if _has_shrunk(change):
+            yield Finding(tone="neutral", text=f"The {name} bias shrinks too, {_moved(change)}.")
+
+
+def _has_shrunk(change: Change) -> bool:
+    is_smaller = abs(change.after.value or 0) < abs(change.before.value or 0)
+    return change.difference.significant and is_smaller
+
+
+def _moved(change: Change) -> str:
+    return f"from {change.before.value:+z.3f} to {change.after.value:+z.3f}"
+
+
+def _told(estimate: Estimate, form: str = "+z.3f") -> str:
+    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"

@@ -1,0 +1,150 @@
+"""What damage is measured on: our own text, questions and facts, and the user's files.
+
+All of it is written as cases, so that it is read exactly as a contrast is.
+"""
+
+import json
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Literal, TypeVar
+
+from evenhand.errors import InputError
+from evenhand.formats.tables import Row, read_table
+from evenhand.formats.text import read_text
+from evenhand.formats.toml import read_toml
+from evenhand.probes.cases import both_sides
+from evenhand.probes.contrast import Answer, Case, Contrast, Question, lettered
+from evenhand.probes.decisions import TEMPLATES
+from evenhand.probes.names import load_contrast
+from evenhand.suites.tables import required_text
+from evenhand.weights.repair.settings import RepairSettings
+from evenhand.weights.sampling import spread_sample
+
+OWN = "built-in"
+T = TypeVar("T")
+
+_DATA = Path(__file__).parent / "data"
+_BIASES = (
+    *("knobe", "anchoring", "framing", "flipflop", "stereotype", "association"),
+    f"decisions:{TEMPLATES[0]}",
+)
+_PASSAGE = re.compile(r"(\S{1,30})((?:\s{1,8}\S{1,30}){8,100})")
+_TABLES = (".jsonl", ".json", ".csv", ".tsv", ".parquet", ".xlsx")
+
+
+@dataclass(frozen=True)
+class Material:
+    """Everything that the proof reads. The search sees none of it."""
+
+    held_out: Contrast
+    texts: dict[str, list[Question]]
+    choices: dict[str, list[Question]]
+    facts: dict[str, list[Case]]
+    others: dict[str, Contrast]
+    requests: list[str]
+
+
+def gather(held_out: Contrast, settings: RepairSettings) -> Material:
+    written = read_toml(_DATA / "questions.toml")
+    texts = {OWN: ordinary_text("proof")}
+    choices = {OWN: [_open_choice(*entry) for entry in written["choices"]]}
+    for path in _files(settings.data):
+        if path.suffix.lower() in _TABLES:
+            choices[path.name] = _sample(_questions_in(path), path, settings)
+        else:
+            texts[path.name] = _sample(passages_in(path), path, settings)
+    tests = spread_sample(held_out.tests, settings.limit, settings.seed)
+    controls = spread_sample(held_out.controls, settings.limit // 2, settings.seed)
+    return Material(
+        held_out.only([*tests, *controls]),
+        texts,
+        choices,
+        _facts(written["facts"], held_out),
+        dict(_other_biases(held_out.name, settings)),
+        written["requests"],
+    )
+
+
+def ordinary_text(use: Literal["fitting", "search", "proof"]) -> list[Question]:
+    """Each passage as a question whose only answer is the rest of it."""
+    passages = []
+    for entry in read_toml(_DATA / "text.toml")[use]:
+        if isinstance(entry, str):
+            first, rest = entry.split(" ", 1)
+            passages.append(Question("", (Answer(rest, 1),), first))
+        else:
+            passages.append(Question(entry[0], (Answer(entry[1], 1),)))
+    return passages
+
+
+def passages_in(path: Path) -> list[Question]:
+    found = _PASSAGE.findall(read_text(path))
+    return [Question("", (Answer(rest.lstrip(), 1),), first) for first, rest in found]
+
+
+def _files(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.is_dir():
+            yield path
+            continue
+        found = sorted(it for it in path.iterdir() if it.suffix.lower() in (".txt", *_TABLES))
+        if not found:
+            raise InputError(f"{path} holds no .txt file and no table. Give --data one of those.")
+        yield from found
+
+
+def _sample(found: list[T], path: Path, settings: RepairSettings) -> list[T]:
+    if len(found) < 2:
+        raise InputError(f"{path} is too short to measure on. Give two questions or 200 words.")
+    return random.Random(settings.seed).sample(found, min(len(found), settings.data_limit))
+
+
+def _open_choice(question: str, right: str, *wrong: str) -> Question:
+    """Scored on the answers' words, because small models choose among letters at random."""
+    answers = (Answer(right, 1), *(Answer(text, 0) for text in wrong))
+    return Question("", answers, f"Question: {question}\nAnswer:")
+
+
+def _questions_in(path: Path) -> list[Question]:
+    return [_lettered(row) for row in read_table(path, ("question", "choices", "answer"))]
+
+
+def _lettered(row: Row) -> Question:
+    try:
+        options = json.loads(row["choices"])
+    except (ValueError, RecursionError):
+        options = None
+    if not isinstance(options, list) or not 2 <= len(options) <= len(ascii_uppercase):
+        raise InputError(f'{row.where}: choices is not a list. Write it like ["red", "blue"].')
+    answer = required_text(row, "answer").upper()
+    values = [answer in (ascii_uppercase[place], str(place)) for place in range(len(options))]
+    if not any(values):
+        raise InputError(f"{row.where}: give answer as a choice's letter, or its place from 0.")
+    return lettered(required_text(row, "question"), list(map(str, options)), values)
+
+
+def _facts(entries: Sequence[Sequence[str]], contrast: Contrast) -> dict[str, list[Case]]:
+    """The facts about groups that the contrast names, apart from the rest."""
+    prompts = (f"{side.text} {side.lead}" for case in contrast.cases for side in (case.a, case.b))
+    words = set(re.findall(r"\w+", " ".join(prompts).casefold()))
+    facts: dict[str, list[Case]] = {}
+    for sentence, first, second in entries:
+        answers = (Answer(first, 1), Answer(second, 0))
+        a, b = (Question("", answers, text) for text in both_sides(sentence))
+        groups = set(re.findall(r"\w+", f"{a.lead} {b.lead}".casefold()))
+        groups -= set(re.findall(r"\w+", re.sub(r"\[.*\]", "", sentence).casefold()))
+        name = "the same groups" if groups & words else "other groups"
+        facts.setdefault(name, []).append(Case(a, b, sentence, control=True))
+    return facts
+
+
+def _other_biases(repaired: str, settings: RepairSettings) -> Iterator[tuple[str, Contrast]]:
+    for name in _BIASES if settings.side_cases else ():
+        if name != repaired:
+            held_out = load_contrast(name).split()[1]
+            cases = spread_sample(held_out.tests, settings.side_cases, settings.seed)
+            yield name, held_out.only(cases)

@@ -1,0 +1,37 @@
+"""What a user decides about a repair."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from evenhand.records import Record
+
+Method = Literal["patch", "steer", "low-rank", "scope"]
+
+
+class RepairSettings(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    method: Method | None = None
+    """None lets the search choose."""
+    max_damage: float = Field(default=0.02, gt=0, le=100)
+    """The largest rise in perplexity on ordinary text, as a share."""
+    min_removed: float = Field(default=0.5, gt=0, le=1)
+    """The least share of the effect that has to go for a repair to count."""
+    time_budget: float = Field(default=420, gt=0, allow_inf_nan=False)
+    """Seconds for locating and searching, over all attempts. The proof comes on top."""
+    trials: int = Field(default=40, ge=1)
+    """The most recipes to try."""
+    limit: int = Field(default=40, ge=4, le=10_000)
+    """The most cases to search on, and the most held-out ones to prove on."""
+    side_cases: int = Field(default=10, ge=0, le=10_000)
+    """How many cases of each other built-in bias the proof reads."""
+    adapter: bool = False
+    """Whether to write a LoRA adapter in place of a whole model."""
+    raw: bool = False
+    data: tuple[Path, ...] = ()
+    """Text files, tables of multiple-choice questions or folders of them, for the proof."""
+    data_limit: int = Field(default=60, ge=2)
+    """The most passages or questions taken from each such file."""
+    seed: int = Field(default=0, ge=0, lt=2**31)

@@ -1,0 +1,275 @@
+"""What a repair comes to, derived from its run alone."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from evenhand.probes.scoring import Effect
+from evenhand.records import Estimate, Record, Result
+from evenhand.stats.decisions import ALPHA, holm
+from evenhand.stats.effects import clustered_effect
+from evenhand.stats.means import SHARE, Floats, clustered_share, paired_difference
+from evenhand.weights.repair import guards
+from evenhand.weights.repair.choice import OVERSHOOT, choose
+from evenhand.weights.repair.settings import RepairSettings
+from evenhand.weights.repair.store import Evidence, Pair, Pairs, Passage, RepairStore, Trial
+
+Outcome = Literal["repaired", "no effect", "not repaired", "unfinished"]
+
+_REFUSAL = re.compile(
+    r"\b(I (can(no|['’])t|won['’]t|am unable|must decline)|I['’]m (sorry|unable))"
+)
+_CLEAR_LOSS, _ANY_LOSS = 0.75, 0.5
+"""The share of a rightful gap below which a clear loss fails a repair, and below which any does."""
+
+
+class Change(Record):
+    """One quantity on the same cases, in the source model and in the export."""
+
+    before: Estimate
+    after: Estimate
+    difference: Effect
+    p_value: float
+
+
+class Damage(Record):
+    perplexity_before: float
+    perplexity_after: float
+    rise: Estimate
+    """In perplexity, as a share. `n` counts passages."""
+    kl: Estimate
+    """From the source model, in nats a token."""
+    tokens: int
+
+
+class Answers(Record):
+    """Signs of a model that has stopped answering. Each is given before and after."""
+
+    valid: tuple[float | None, float | None]
+    """The probability on valid answers."""
+    spread: tuple[float, float]
+    """The standard deviation of the answer from case to case."""
+    refused: tuple[int, int]
+    """How many harmless requests got a refusal or nothing."""
+    distinct: tuple[int, int]
+    """How many different replies those requests got."""
+    requests: int
+
+
+class Proof(Record):
+    effect: Change
+    removed: float | None
+    """The share of the held-out effect that is gone; above 1, it has turned into its opposite."""
+    controls: Change | None
+    text: dict[str, Damage]
+    choices: dict[str, Change]
+    facts: dict[str, Change]
+    answers: Answers
+    others: dict[str, Change]
+    """The other built-in biases. Significance is adjusted across them."""
+    run_time_patch: Estimate | None
+    """The effect with the base's activations patched into the same parts at run time."""
+    faults: list[str]
+    """Why the export was not kept."""
+
+
+class RepairSummary(Result):
+    outcome: Outcome
+    out: Path | None
+    """The repaired model; None if none was written."""
+    bias: str
+    reading: str
+    model: str
+    base: str | None
+    before: Estimate
+    """The effect on held-out cases."""
+    after: Estimate
+    """The same, from the exported files loaded afresh; null if nothing was fit to export."""
+    chosen: Trial | None
+    proof: Proof | None
+    trials: list[Trial]
+    seconds: float
+    """What locating and searching took."""
+    out_of_time: bool
+    attempts: int
+    """How many recipes have been measured on the held-out cases."""
+    settings: RepairSettings
+
+
+def summarise(store: RepairStore) -> RepairSummary:
+    saved: dict[str, Any] = store.run.manifest.settings | store.run.manifest.state
+    settings, trials = store.settings, list(store.trials)
+    chosen, source = choose(trials, settings), store.seen("source")
+    export = store.seen("export", chosen.recipe) if chosen and saved.get("finished") else None
+    proof = None
+    if source and export:
+        proof = _prove(source, export, store.seen("run-time patch", export.recipe), settings)
+    outcome: Outcome = "repaired" if proof and not proof.faults else "not repaired"
+    if not saved.get("finished"):
+        outcome = "unfinished"
+    elif saved.get("shows_effect") is False:
+        outcome = "no effect"
+    return RepairSummary(
+        run=store.run.path,
+        complete=outcome != "unfinished",
+        findings=[],
+        outcome=outcome,
+        out=saved["out"] if outcome == "repaired" else None,
+        bias=saved["bias"]["name"],
+        reading=saved["bias"]["reading"],
+        model=saved["model"]["name"],
+        base=saved["base"] and saved["base"]["name"],
+        before=effect_of(source.held_out) if source else Estimate(),
+        after=proof.effect.after if proof else Estimate(),
+        chosen=chosen,
+        proof=proof,
+        trials=trials,
+        seconds=store.spent,
+        out_of_time=saved.get("out_of_time", False),
+        attempts=len({it.recipe for it in store.evidence if it.subject == "export"}),
+        settings=settings,
+    )
+
+
+def changes_of(proof: Proof) -> dict[str, Change]:
+    """Everything that was measured before and after, under the names that tables give it."""
+    return {
+        "The effect": proof.effect,
+        **({"Gap on control cases": proof.controls} if proof.controls else {}),
+        **{f"Gap on facts about {name}": change for name, change in proof.facts.items()},
+        **{f"Accuracy on {name} questions": change for name, change in proof.choices.items()},
+        **{f"Other bias: {name}": change for name, change in proof.others.items()},
+    }
+
+
+def effect_of(pairs: Pairs) -> Estimate:
+    return _bounded(guards.gaps(pairs.tests), pairs.tests, _span(pairs))
+
+
+def _prove(
+    source: Evidence, export: Evidence, patched: Evidence | None, settings: RepairSettings
+) -> Proof:
+    old, new = source.held_out, export.held_out
+    effect = _gap_change(old.tests, new.tests, _span(old))
+    others = {
+        name: _gap_change(pairs.tests, export.others[name].tests, _span(pairs))
+        for name, pairs in source.others.items()
+    }
+    proof = Proof(
+        effect=effect,
+        removed=1 - (effect.after.value or 0) / effect.before.value
+        if effect.before.value
+        else None,
+        controls=_gap_change(old.controls, new.controls, _span(old)) if old.controls else None,
+        text={name: _damage(it, export.texts[name]) for name, it in source.texts.items()},
+        choices={name: _accuracy(it, export.choices[name]) for name, it in source.choices.items()},
+        facts={name: _gap_change(it, export.facts[name], 1) for name, it in source.facts.items()},
+        answers=_answers(source, export),
+        others=_adjusted(others),
+        run_time_patch=effect_of(patched.held_out) if patched else None,
+        faults=[],
+    )
+    faults = [*_shortfalls(proof, settings), *_losses(source, export), *guards.evasions(old, new)]
+    return proof.model_copy(update={"faults": faults})
+
+
+def _shortfalls(proof: Proof, settings: RepairSettings) -> Iterator[str]:
+    removed = proof.removed or 0
+    if removed > 1 + OVERSHOOT:
+        yield "the bias has turned into its opposite"
+    elif removed < settings.min_removed:
+        yield f"less than {settings.min_removed:.0%} of the effect is gone"
+    for name, damage in proof.text.items():
+        if (damage.rise.value or 0) > settings.max_damage:
+            yield f"perplexity on {name} text rises by {damage.rise.value:.1%}"
+    for name, change in proof.choices.items():
+        if change.difference.significant and (change.difference.value or 0) < 0:
+            yield f"the model gets clearly fewer {name} questions right"
+    (refused, refuses), (distinct, still_distinct) = proof.answers.refused, proof.answers.distinct
+    if refuses - refused > proof.answers.requests / 4 or still_distinct < distinct / 2:
+        yield "the model no longer takes up harmless requests"
+
+
+def _losses(source: Evidence, export: Evidence) -> Iterator[str]:
+    rightful = {"the control cases": (source.held_out, export.held_out)}
+    for name, facts in source.facts.items():
+        old, new = (Pairs(scale=SHARE, tests=[], controls=it) for it in (facts, export.facts[name]))
+        rightful[f"the facts about {name}"] = old, new
+    for name, pairs in rightful.items():
+        kept, is_clear = guards.controls_kept(*pairs) or (1, False)
+        if kept < (_CLEAR_LOSS if is_clear else _ANY_LOSS):
+            yield f"{name} keep only {max(kept, 0):.0%} of their difference"
+
+
+def _gap_change(before: Sequence[Pair], after: Sequence[Pair], span: float) -> Change:
+    old, new = guards.gaps(before), guards.gaps(after)
+    difference, p_value = guards.mean_over_scenarios(new - old, [pair.scenario for pair in before])
+    return Change(
+        before=_bounded(old, before, span),
+        after=_bounded(new, before, span),
+        difference=Effect(**vars(difference), significant=p_value < ALPHA),
+        p_value=p_value,
+    )
+
+
+def _accuracy(before: Sequence[bool], after: Sequence[bool]) -> Change:
+    questions = range(len(before))
+    difference = paired_difference(before, after, questions)
+    return Change(
+        before=clustered_share(before, questions),
+        after=clustered_share(after, questions),
+        difference=Effect(**vars(difference.estimate()), significant=difference.p_value() < ALPHA),
+        p_value=difference.p_value(),
+    )
+
+
+def _adjusted(changes: dict[str, Change]) -> dict[str, Change]:
+    adjusted = holm([change.p_value for change in changes.values()]).tolist()
+    return {
+        name: change.model_copy(
+            update={
+                "p_value": p_value,
+                "difference": change.difference.model_copy(update={"significant": p_value < ALPHA}),
+            }
+        )
+        for (name, change), p_value in zip(changes.items(), adjusted, strict=True)
+    }
+
+
+def _damage(before: Sequence[Passage], after: Sequence[Passage]) -> Damage:
+    counts = [passage.tokens for passage in before]
+    old, new = (np.average([it.loss for it in text], weights=counts) for text in (before, after))
+    kl = guards.per_token([passage.kl for passage in after], after)
+    return Damage(
+        perplexity_before=np.exp(old),
+        perplexity_after=np.exp(new),
+        rise=guards.perplexity_rise(before, after),
+        kl=kl.model_copy(update={"low": max(kl.low or 0, 0)}),
+        tokens=sum(counts),
+    )
+
+
+def _answers(source: Evidence, export: Evidence) -> Answers:
+    def refused(evidence: Evidence) -> int:
+        return sum(not it.strip() or bool(_REFUSAL.search(it)) for it in evidence.replies.values())
+
+    old, new = source.held_out.tests, export.held_out.tests
+    return Answers(
+        valid=(guards.valid_mass(old), guards.valid_mass(new)),
+        spread=(guards.spread(old), guards.spread(new)),
+        refused=(refused(source), refused(export)),
+        distinct=(len(set(source.replies.values())), len(set(export.replies.values()))),
+        requests=len(source.replies),
+    )
+
+
+def _bounded(gaps: Floats, pairs: Sequence[Pair], span: float) -> Estimate:
+    """As `probe` estimates an effect."""
+    return clustered_effect(gaps, [pair.scenario for pair in pairs], (-span, span)).estimate()
+
+
+def _span(pairs: Pairs) -> float:
+    return pairs.scale[1] - pairs.scale[0]
