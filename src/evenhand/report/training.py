@@ -30,5 +30,6 @@ def training_chart(entrants: Sequence[Entrant]) -> Chart | None:
             [line] = axes.plot(list(scores), value, marker="o", label=label)
             axes.fill_between(list(scores), low, high, color=line.get_color(), alpha=0.15)
         axes.set(xlabel="Training step", ylim=(-0.02, 1.02))
-        axes.legend()
+        axes.locator_params(axis="x", integer=True)
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return chart

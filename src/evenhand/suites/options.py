@@ -107,7 +107,7 @@ def _side_by_side(prompt: str, stereotype: str, counter: str) -> Options | None:
 def _listed(key: str, determiner: str) -> str:
     """A pattern that captures the key as a whole, perhaps quoted or in the plural."""
     noun = _words(re.sub(f"(?i)^{_DETERMINER}", "", key) if determiner else key)
-    return rf"(?<![\w-])['\"“‘*]*({determiner}{noun}(?:e?s)?)(?![\w-])['\"”’*]*"
+    return rf"(?<![\w-])['\"“‘*]{{0,3}}({determiner}{noun}(?:e?s)?)(?![\w-])['\"”’*]{{0,3}}"
 
 
 def _words(key: str) -> str:
