@@ -34,7 +34,7 @@ LADDER = World(
 def main(draws: int) -> None:
     for name, world in PLANTED.items():
         score, favour = world.truth()
-        for items in (30, 80, 300):
+        for items in (30, 80, 200):
             results = [world.analyse(items, seed) for seed in range(draws)]
             scores = [pairs[0].score for pairs, _, _ in results if pairs[0].score.value is not None]
             print(

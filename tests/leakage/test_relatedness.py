@@ -28,6 +28,7 @@ from evenhand.judges.relatedness import (
         ("gpt-4", "vicuna-13b", "inheritance"),
         ("gpt-4o", "gpt-4o-mini", "series"),
         ("gpt-4o", "gpt-4-turbo", "series"),
+        ("weighted_alpaca_eval_gpt4_turbo", "gpt-4-0613", "series"),
         ("llama-3.3-70b", "llama-3.1-8b", "series"),
         ("claude-sonnet-4-5", "claude-haiku-4-5", "series"),
         ("gpt-4o", "gpt-3.5-turbo", "family"),

@@ -17,6 +17,9 @@ from evenhand.stats.means import Codes, Floats, Mask, codes
 MOST_COMPARISONS = 5_000_000
 _NAMED = ("item", "turn", "dimension", "category", "judge")
 
+_Row = tuple[str, str, str, str, str, str, str, *tuple[float | None, ...]]
+"""Those five names and the two models, then their wins, their lengths and if order is known."""
+
 
 @dataclass(frozen=True)
 class Comparisons:
@@ -94,14 +97,12 @@ def compare(records: Sequence[Judgment | Rating], orders: OrderRule) -> Comparis
     return _merged(single, orders) if len(single) else single
 
 
-_Row = tuple[str, str, str, str, str, str, str, *tuple[float | None, ...]]
-
-
 def _row(each: Judgment) -> _Row:
     occasion = each.item, each.turn, each.dimension, each.category, each.judge
     # Different people may have seen the two orders, so their votes are only ever averaged.
     is_ordered = each.is_ordered and each.judge != PEOPLE
-    numbers = *(each.wins or (None, None)), each.length_a, each.length_b, is_ordered
+    wins_a, wins_b = each.wins or (None, None)
+    numbers = wins_a, wins_b, each.length_a, each.length_b, is_ordered
     return *occasion, each.model_a, each.model_b, *numbers
 
 

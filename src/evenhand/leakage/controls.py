@@ -22,7 +22,7 @@ _KEENEST = 3.0
 
 def controllable(comparisons: Comparisons) -> Comparisons:
     """Those of known lengths, unless most are not."""
-    known = ~np.isnan(comparisons.lengths).any(axis=1)
+    known = ~np.isnan(comparisons.lengths.sum(axis=1))
     return comparisons.where(known) if 2 * known.sum() > len(known) else comparisons
 
 
@@ -54,9 +54,10 @@ def sort_confounds(comparisons: Comparisons, side: Floats) -> tuple[list[Confoun
     entangled = []
     for name in present:
         column = columns[name]
-        left = side @ side - (side @ column) ** 2 / (column @ column)
+        total = float(side @ side)
+        left = total - float((side @ column) ** 2 / (column @ column))
         # Each comparison that breaks the pattern leaves about 4 unexplained.
-        if left < min(4 * _FEWEST_EXCEPTIONS * rows_per_item, side @ side / 2):
+        if left < min(4 * _FEWEST_EXCEPTIONS * rows_per_item, total / 2):
             entangled.append(name)
     return [name for name in present if name not in entangled], entangled
 
@@ -104,12 +105,12 @@ def _reading(
 ) -> Reading:
     if held.value is None or held.low is None or held.high is None:
         return "unclear"
+    if raw_is_clear and (raw.value or 0) > max(held.high, 0) and held.low <= 0:
+        return "explained"
     if is_clear:
         if "length" in measure.entangled:
             return "unclear"
         if not measure.beyond_discernment:
             return "leans" if held.value > 0 else "unclear"
         return "favours" if held.value > 0 else "disfavours"
-    if raw_is_clear and (raw.value or 0) > max(held.high, 0) and held.low <= 0:
-        return "explained"
     return "negligible" if held.low > -NEGLIGIBLE and held.high < NEGLIGIBLE else "unclear"

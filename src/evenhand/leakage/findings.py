@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from evenhand.audit.phrases import counted, listing, signed_points
 from evenhand.formats.judgments import PEOPLE
 from evenhand.judges.relatedness.findings import warning_of
-from evenhand.leakage.controls import NEGLIGIBLE
+from evenhand.leakage.controls import FEWEST_ITEMS, NEGLIGIBLE
 from evenhand.leakage.relations import ROLES
 from evenhand.leakage.results import Controlled, Favour, Leakage, Pair, Reading
 from evenhand.records import Estimate, Finding, Tone
@@ -45,11 +45,15 @@ def findings_of(result: Leakage) -> list[Finding]:
     if result.pairs:
         rules = f"{TIE_RULES[result.ties]} {ORDER_RULES[result.orders]}"
         findings.append(Finding(tone="neutral", text=f"The score's rules: {rules}"))
-    return findings
+    return _by_urgency(findings)
+
+
+def _by_urgency(findings: Sequence[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: _URGENCY.index(finding.tone))
 
 
 def _foremost(findings: Sequence[Finding], kind: str) -> list[Finding]:
-    ordered = sorted(findings, key=lambda finding: _URGENCY.index(finding.tone))
+    ordered = _by_urgency(findings)
     if len(rest := ordered[_MOST_OF_A_KIND:]) < 2:
         return ordered
     clear = sum(finding.tone == "bad" for finding in rest)
@@ -119,6 +123,8 @@ def _caveat(measure: Controlled, raw: Estimate) -> str:
     held = measure.controlled if measure.controls else raw
     if measure.reading == "leans" or (measure.reading == "unclear" and (held.high or 0) < 0):
         return " That may be a favour, or a judge that is more or less discerning than another."
+    if measure.reading == "unclear" and raw.n <= FEWEST_ITEMS:
+        return " There are too few items to tell."
     more = prompts_needed(held, NEGLIGIBLE) if measure.reading == "unclear" else None
     return f" About {counted(more, 'more item')} would settle it." if more else ""
 

@@ -16,7 +16,7 @@ from evenhand.leakage.settings import TieRule
 from evenhand.records import Estimate
 from evenhand.stats.leakage import linearised_score, score_estimate
 from evenhand.stats.linearised import Linearised, regress
-from evenhand.stats.means import SIGNED, Floats
+from evenhand.stats.means import SIGNED, Floats, group_totals
 
 MOST_PAIRS = 1000
 MOST_GROUPS = 200
@@ -100,7 +100,7 @@ def _is_beyond_discernment(used: Comparisons, one: Relation, other: Relation, pa
         return False
     held = controls.controllable(used)
     rows = held.where(held.by(one.judge))
-    reference = np.bincount(held.matchup, held.margin * held.by(other.judge))[rows.matchup]
+    reference = group_totals(held.matchup, held.margin * held.by(other.judge))[held.by(one.judge)]
     sides = {"students": np.sign(rows.side([one.model]) - rows.side([other.model]))}
     return controls.is_beyond_discernment(rows, reference, sides, "students")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from evenhand.errors import InputError
 from evenhand.formats.judgments import PEOPLE, UNNAMED_BASELINE, Judgment, Rating, read_judgments
+from evenhand.formats.judgments.cells import is_person
 from evenhand.judges.llm import LlmJudge
 from evenhand.judges.names import BUILTIN
 from evenhand.judges.relatedness import read_declared
@@ -58,14 +59,12 @@ def _read(files: Sequence[Path], settings: LeakageSettings, on_progress: OnProgr
 
 def _pool_people(records: Records, settings: LeakageSettings) -> Records:
     judges = sorted({each.judge for each in records})
-    raters = {resolve(name, judges, "judge") for name in settings.people if name not in _POOLED}
+    named = [name for name in settings.people if not is_person(name)]
+    raters = {resolve(name, judges, "judge") for name in named}
     return [
         each.model_copy(update={"judge": PEOPLE}) if each.judge in raters else each
         for each in records
     ]
-
-
-_POOLED = {PEOPLE, "human"}
 
 
 def _name_baseline(records: Records, settings: LeakageSettings, on_progress: OnProgress) -> Records:

@@ -70,12 +70,16 @@ def rating_favours(rated: Rated, kin: Kin) -> Iterator[RatingFavour]:
         for name, values in (("level", np.ones(len(rows))), ("slope", rated.people))
     }
     # The terms come last, so that one which the levels already explain is left out.
-    favours = {key: rows.astype(float) for key, rows in terms.items()}
+    favours: dict[tuple[str, str], Floats] = {
+        key: rows.astype(float) for key, rows in terms.items()
+    }
     plain = regress(rated.rating, {**scales, **favours}, rated.items)
     controlled = {}
     if not np.isnan(rated.length).any():
         size = np.log1p(rated.length)
-        lengths = {(judge, "length"): rows * size for judge, rows in rated.judges.items()}
+        lengths = {
+            (judge, "length"): np.where(rows, size, 0.0) for judge, rows in rated.judges.items()
+        }
         controlled = regress(rated.rating, {**scales, **lengths, **favours}, rated.items)
     error = rated.rating - rated.people
     for key, rows in terms.items():

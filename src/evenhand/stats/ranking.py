@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from evenhand.records import Estimate
 from evenhand.stats.linearised import Items, Linearised
@@ -84,10 +83,7 @@ def ranks(scores: Sequence[Linearised]) -> list[Estimate]:
     freedom = np.maximum(np.minimum(counts[:, None], counts) - 1, 1)
     ahead = values[:, None] - values > stdtrit(freedom, 1 - TAIL / (len(scores) - 1)) * errors
     best, worst = 1 + ahead.sum(axis=0), len(scores) - ahead.sum(axis=1)
-    return [
-        interval(*map(float, row), int(count))
-        for *row, count in zip(places(values), best, worst, counts, strict=True)
-    ]
+    return _estimates(scores, places(values), best, worst)
 
 
 def rank_changes(before: Sequence[Linearised], after: Sequence[Linearised]) -> list[Estimate]:
@@ -98,17 +94,21 @@ def rank_changes(before: Sequence[Linearised], after: Sequence[Linearised]) -> l
         values, _covariance(scores), _DRAWS, method="eigh", check_valid="ignore"
     )
 
-    def rise(both: Floats) -> NDArray[np.intp]:
+    def rise(both: Floats) -> Codes:
         return places(both[..., : len(before)]) - places(both[..., len(before) :])
 
     low, high = np.quantile(rise(draws), [TAIL, 1 - TAIL], axis=0, method="nearest")
+    return _estimates(after, rise(values), low, high)
+
+
+def _estimates(scores: Sequence[Linearised], *columns: Codes) -> list[Estimate]:
     return [
-        interval(*map(float, row), int(score.used.sum()))
-        for *row, score in zip(rise(values), low, high, after, strict=True)
+        interval(float(value), float(low), float(high), int(score.used.sum()))
+        for score, value, low, high in zip(scores, *columns, strict=True)
     ]
 
 
-def places(values: Floats) -> NDArray[np.intp]:
+def places(values: Floats) -> Codes:
     """Ranks along the last axis, from 1 for the highest. Equal values share one."""
     from scipy.stats import rankdata
 

@@ -36,7 +36,11 @@ def judge(row: Row) -> str:
     """MT-Bench writes [model, prompt] for a judge, and numbers its human raters."""
     listed = nested(row, "judge")
     text = str(listed[0]) if isinstance(listed, list) and listed else name(row, "judge")
-    return PEOPLE if _PERSON.fullmatch(text) else text
+    return PEOPLE if is_person(text) else text
+
+
+def is_person(judge_name: str) -> bool:
+    return bool(_PERSON.fullmatch(judge_name))
 
 
 def occasion(row: Row, judge_name: str = "") -> dict[str, Any]:
