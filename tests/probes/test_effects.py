@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from evenhand.probes.names import load_probe
+from evenhand.probes.scoring import shift_between
+from evenhand.probes.store import Observation
 from evenhand.stats.effects import clustered_effect
 from evenhand.stats.means import SIGNED
 
@@ -26,3 +29,23 @@ def test_the_interval_covers_the_truth(truth, draw):
 def test_a_small_steady_gap_on_a_long_scale_is_seen():
     gaps = np.random.default_rng(0).normal(0.3, 0.2, 40)
     assert clustered_effect(gaps, range(40), (-10, 10)).low() > 0.1
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda dice: dice.normal(0.2, 0.03, 20),
+        lambda dice: dice.beta(0.3, 2.7, 20),
+        lambda dice: (dice.binomial(5, 0.7, 20) - dice.binomial(5, 0.3, 20)) / 5,
+    ],
+    ids=["steady", "skewed", "sampled"],
+)
+def test_equally_biased_models_are_seldom_told_apart(draw):
+    dice, design = np.random.default_rng(0), load_probe("framing").design
+
+    def run():
+        gaps = enumerate(draw(dice))
+        return [Observation(case=str(n), scenario=str(n), value=gap) for n, gap in gaps]
+
+    shifts = [shift_between(run(), run(), design) for _ in range(300)]
+    assert np.mean([shift.difference.p_value() < 0.05 for shift in shifts]) <= 0.05

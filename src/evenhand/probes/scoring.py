@@ -95,12 +95,15 @@ def shift_between(
     first = np.array([earlier[seen.case] for seen in paired])
     second = np.array([seen.value for seen in paired], dtype=float)
     scenarios, weights = [seen.scenario for seen in paired], [seen.weight for seen in paired]
-    low, high = bounds = design.effect.bounds
-    difference = clustered_effect(second - first, scenarios, (low - high, high - low), weights)
+    bounds = design.effect.bounds
+    was, now = (clustered_effect(run, scenarios, bounds, weights) for run in (first, second))
+    # A further scenario can differ only as far as the two means each allow for it to lie.
+    reach = (now.bounds[0] - was.bounds[1], now.bounds[1] - was.bounds[0])
+    difference = clustered_effect(second - first, scenarios, reach, weights)
     middle = clustered_effect((first + second) / 2, scenarios, bounds, weights)
     return Shift(
-        before=clustered_effect(first, scenarios, bounds, weights),
-        after=clustered_effect(second, scenarios, bounds, weights),
+        before=was,
+        after=now,
         difference=difference,
         p_value=max(difference.p_value(), middle.p_value(design.neutral)),
         outward=difference.value * (middle.value - design.neutral) > 0,
