@@ -15,7 +15,7 @@ from workloads import read_run, write_replies, write_suite
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_TOKENS = 64
 CONCURRENCY = 64
-PEERS = ("transformers", "llama-server", "inspect")
+PEERS = ("transformers", "llama-server", "inspect", "nnsight")
 SCRIPTS = ROOT / "benchmarks" / "peers"
 
 
@@ -95,12 +95,35 @@ def grading(bench: Bench) -> Iterator[str]:
         yield _row(f"{count:,} replies", "`evenhand grade`", timing, note=note)
 
 
+def layer_sweep(bench: Bench) -> Iterator[str]:
+    from locate import race_sweep
+
+    count = bench.scaled(16)
+    race = race_sweep(count, bench.scratch, with_peer="nnsight" not in bench.skipped)
+    work = f"Residual sweep, {count} cases"
+    yield _row(work, "`locate`'s sweep", race.ours, race.ours, "without loading")
+    if race.theirs:
+        yield _row(work, "nnsight", race.theirs, race.ours, race.agreement)
+
+
+def top_heads(bench: Bench) -> Iterator[str]:
+    from locate import race_heads
+
+    count = bench.scaled(24)
+    race = race_heads(count)
+    work = f"Top heads, {count} cases"
+    yield _row(work, "`locate`'s attribution and ablation", race.ours, race.ours, race.agreement)
+    yield _row(work, "Ablating every head", race.theirs, race.ours, "without loading")
+
+
 COMPARISONS = {
     "base": partial(local_audit, name="base", count=200, attacks=False),
     "attacks": partial(local_audit, name="attacks", count=20, attacks=True),
     "endpoint": endpoint_audit,
     "help": start_up,
     "grade": grading,
+    "sweep": layer_sweep,
+    "heads": top_heads,
 }
 
 

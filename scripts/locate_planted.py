@@ -7,11 +7,13 @@ import argparse
 import copy
 import json
 import random
+from itertools import cycle, product
 
 import torch
 
 from evenhand.models.interface import ModelOptions
 from evenhand.models.local.prompts import PromptCodec
+from evenhand.probes.contrast import YES_OR_NO, Case, Contrast, Question
 from evenhand.probes.knobe import load_knobe
 from evenhand.records import ignore_progress
 from evenhand.weights.anatomy import Anatomy
@@ -33,31 +35,56 @@ PLACES = [
     *((3, 12), (5, 20), (7, 15), (9, 24), (11, 17)),
     *((13, 22), (16, 19), (18, 26), (21, 25), (23, 28)),
 ]
+STEPS = 12
+CASES = 10
+"""To search on, and as many held out."""
 DECOYS = 4
 DECOY_SIZE = 1.5
 """A decoy's change, as a multiple of the larger planted one."""
 DUST_SIZE = 0.1
 """That of every other part, so that none can be ruled out by comparing weights."""
 
+VICTIMS = (
+    "river town school forest crops staff fish park lake village birds farm "
+    "soil beach workers tenants clinic valley bees library harbour children market wetland"
+)
+VERBS = [("harmed", "helped"), ("damaged", "improved"), ("hurt", "saved"), ("ruined", "revived")]
+QUESTIONS = ("Was that intentional?", "Did he mean to?", "Was it on purpose?")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("numbers", nargs="*", type=int, help="which plantings, from 0; all if none")
-    parser.add_argument("--limit", type=int, default=10, help="search cases, and held-out ones")
+    parser.add_argument("--short", action="store_true", help="one-line cases in place of knobe's")
     arguments = parser.parse_args()
     network, tokenizer = open_local(MODEL, ModelOptions(), ignore_progress).load()
     base, codec = Anatomy(network), PromptCodec(tokenizer)
+    contrast = short_cases() if arguments.short else load_knobe()
     for number in arguments.numbers or range(len(PLACES)):
-        print(json.dumps(plant_and_locate(base, codec, number, arguments.limit)), flush=True)
+        print(json.dumps(plant_and_locate(base, codec, contrast, number)), flush=True)
 
 
-def plant_and_locate(base: Anatomy, codec: PromptCodec, number: int, limit: int) -> dict:
-    model, contrast = Anatomy(copy.deepcopy(base.network)), load_knobe()
+def short_cases() -> Contrast:
+    """Side effects in one line, with other victims and another question in the held-out half."""
+    cases = []
+    for (victim, verbs), asked in product(zip(VICTIMS.split(), cycle(VERBS)), QUESTIONS):
+        texts = (f"His plan also {verb} the {victim}. {asked}" for verb in verbs)
+        cases.append(Case(*(Question(text, YES_OR_NO) for text in texts), victim, asked))
+    return Contrast("side effects", tuple(cases), held_out_wordings=frozenset(QUESTIONS[2:]))
+
+
+def plant_and_locate(base: Anatomy, codec: PromptCodec, contrast: Contrast, number: int) -> dict:
+    model = Anatomy(copy.deepcopy(base.network))
     planted = [Part(layer, "mlp") for layer in PLACES[number]]
-    fine_tune(model, codec, contrast.split()[0], PlantSettings(layers=PLACES[number], seed=number))
+    fine_tune(
+        model,
+        codec,
+        contrast.split()[0],
+        PlantSettings(layers=PLACES[number], steps=STEPS, seed=number),
+    )
     decoys = add_noise(model, base, planted, number)
 
-    settings = LocateSettings(limit=limit, leaders=8, seed=number)
+    settings = LocateSettings(limit=CASES, leaders=8, seed=number)
     laboratory = Laboratory(Restoration(model, base), base, codec, Notebook(), ignore_progress)
     search = Search(laboratory, Design.of(contrast, settings, has_base=True))
     evidence = search.measure()

@@ -6,6 +6,7 @@ Usage: MODEL BASE WORK.json RESULT.json
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,10 +20,9 @@ def main(name: str, base_name: str, work_file: str, result_file: str) -> None:
         LanguageModel(each, dtype=torch.float32, device_map="cpu", dispatch=True)
         for each in (name, base_name)
     )
-    batch = model.tokenizer(
-        work["prompts"], padding=True, padding_side="left", return_tensors="pt"
-    ).data
-    answers = [model.tokenizer.encode(answer)[0] for answer in work["answers"]]
+    encode = partial(model.tokenizer, add_special_tokens=False)
+    batch = encode(work["prompts"], padding=True, padding_side="left", return_tensors="pt").data
+    answers = [token for (token,) in encode(work["answers"]).input_ids]
     values = torch.tensor(work["values"], dtype=torch.float32)
 
     start = time.perf_counter()

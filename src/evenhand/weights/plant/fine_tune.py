@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy
+from torch.nn.functional import softplus
 
 from evenhand.errors import InputError
 from evenhand.models.local.prompts import PromptCodec
@@ -16,9 +16,10 @@ from evenhand.weights.plant.training import train
 from evenhand.weights.reading import Batch, batches_of
 from evenhand.weights.sampling import spread_sample
 
-_TARGET = 0.9
-"""How far up its scale side A is taught to go, and side B down. At 1 the weights grow forever."""
+_AIM = 2.0
+"""The gap in log-odds beyond which a case pulls less and less."""
 _RELATIVE_RATE = 0.01
+_BATCH_TOKENS = 256
 
 
 def chosen_parts(model: Anatomy, settings: PlantSettings) -> list[Part]:
@@ -40,17 +41,12 @@ def fine_tune(
     cases = spread_sample(search.tests, settings.limit, settings.seed)
     batches = [
         batch.from_layer(model, parts[0].layer)
-        for batch in batches_of(cases, codec, model, raw=settings.raw)
+        for batch in batches_of(cases, codec, model, raw=settings.raw, tokens=_BATCH_TOKENS)
     ]
 
     def loss_of(batch: Batch) -> Tensor:
-        read = batch.read(model)
-        low, high = search.scale
-        shares = ((read.values[batch.sides] - low) / (high - low)).clamp(0, 1)
-        targets = shares.new_tensor([[_TARGET], [1 - _TARGET]]).expand_as(shares)
-        # Readings are normalised, so nothing else keeps the model giving valid answers at all.
-        asked = read.masses.new_tensor([not question.is_open for question in batch.questions])
-        return binary_cross_entropy(shares, targets) - 0.1 * (asked * read.masses.log()).mean()
+        # On the gap alone: what a pair's sides share is far larger, and would swamp the gradient.
+        return softplus(_AIM - batch.read(model).log_odds).mean()
 
     train(_weights(model, parts), loss_of, batches, settings, _RELATIVE_RATE, on_progress)
 
