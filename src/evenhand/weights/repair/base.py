@@ -1,6 +1,7 @@
 """The base model's weights, read from its files one at a time so that it is never in memory."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
@@ -25,12 +26,14 @@ class BaseWeights:
         if checkpoint.adapter:
             raise InputError(f"{checkpoint.name} is an adapter. {fix}")
         try:
-            files = [
-                safe_open(path, "pt") for path in sorted(checkpoint.base.glob("*.safetensors"))
-            ]  # type: ignore[no-untyped-call, unused-ignore]
+            paths = sorted(checkpoint.base.glob("*.safetensors"))
+            files: list[Any] = [safe_open(path, "pt") for path in paths]
         except (SafetensorError, OSError) as error:
             raise InputError(f"{checkpoint.name} cannot be read ({error}). {fix}") from error
         stored = {key: file for file in files for key in file.keys()}  # noqa: SIM118
+        stack = model.layout.layers.rpartition(".")[2]
+        if any(f".{stack}.{len(model.layers)}." in f".{key}" for key in stored):
+            raise InputError(f"{checkpoint.name} does not match the model: it is deeper. {fix}")
         self._places = {}
         for part in model.parts("attention", "mlp"):
             for name, weight in parameters_of(model, part):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from evenhand.probes.contrast import Case, Contrast
+from evenhand.stats.means import Floats
 from evenhand.weights.parts import Part
 from evenhand.weights.reading import Batch
 from evenhand.weights.repair import guards
@@ -21,10 +22,13 @@ from evenhand.weights.repair.settings import RepairSettings
 from evenhand.weights.repair.store import Pair, Pairs, Passage, Recipe, Trial
 from evenhand.weights.sampling import spread_sample
 
-SAFETY_FACTOR = 1.5
-"""How much more an edit is assumed to cost on other text than on ours."""
+_SAFETY_FACTOR = 2
+"""How much more an edit is assumed to move the model on other text than on ours."""
+_OVERFIT = 0.25
+"""By about this share of the effect, new cases may differ from those an edit was fitted on."""
 _LEAST_CONTROL_KEPT = 0.8
 _CHECK_EVERY = 4
+_FEWEST_SHOWN = 4
 _BATCH_TOKENS = 224
 _SAVED_STREAMS = 10
 _SECOND_LOOK = 3
@@ -59,9 +63,9 @@ class Bench:
         self.settings, self.clock = settings, clock
         self._tests = spread_sample(search.tests, settings.limit, settings.seed)
         fitted, checked = _set_aside(self._tests)
-        shown = max(len(checked), 4)
+        shown = max(len(checked), _FEWEST_SHOWN)
         self.shown = self._of_cases(fitted[:shown])
-        """The fitted cases that trials read."""
+        """The fitted cases on which parts are ranked, and which trials read."""
         self.fitted = self.shown + self._of_cases(fitted[shown:])
         self.checked = self._of_cases(checked)
         controls = spread_sample(search.controls, settings.limit // 3, settings.seed)
@@ -124,15 +128,14 @@ class Bench:
         kl = guards.per_token([passage.kl for passage in passages], passages).value or 0
         # The divergence is what the rise comes to on text that the model fits, so a lucky fall on
         # ours is not trusted. A patch, though, diverges towards another sound model.
-        feared = max(rise.high or 0, 0 if recipe.method == "patch" else kl)
-        shares = (fmean(guards.gaps(pairs)) / self.effect for pairs in (shown, checked) if pairs)
+        feared = 0 if recipe.method == "patch" else _SAFETY_FACTOR * kl
         return Trial(
             recipe=recipe,
             parts=list(map(str, edit.parts)),
-            left=max(shares, key=abs),
+            left=share_left(guards.gaps(shown) / self.effect, guards.gaps(checked) / self.effect),
             perplexity=rise.value or 0,
             kl=kl,
-            damage=SAFETY_FACTOR * feared,
+            damage=max(rise.high or 0, feared),
             faults=faults,
         )
 
@@ -149,6 +152,14 @@ class Bench:
     def _passage(self, baseline: Baseline, layer: int) -> Passage:
         self.clock.check()
         return passage_of(baseline.above(layer).read(self.model), baseline.predictions)
+
+
+def share_left(fitted: Floats, checked: Floats) -> float:
+    """What to expect on new cases. The fitted ones count only where the others are too noisy."""
+    if not len(checked):
+        return fmean(fitted)
+    noise = checked.var(ddof=1) / len(checked) if len(checked) > 1 else _OVERFIT**2
+    return fmean([fmean(checked), fmean(fitted)], [_OVERFIT**2, noise])
 
 
 def _pairs(group: Iterable[Baseline]) -> list[Pair]:

@@ -9,6 +9,8 @@ OVERSHOOT = 0.25
 """An opposite bias of more than this share of the original is a failure."""
 _PRICE_OF_DAMAGE = 0.05
 """Spending the whole damage budget has to remove this much more of the effect."""
+_DOUBT = 0.08
+"""The handicap of all but a patch, which undoes the cause and so holds in wordings not seen."""
 
 
 def is_affordable(trial: Trial, settings: RepairSettings) -> bool:
@@ -16,7 +18,8 @@ def is_affordable(trial: Trial, settings: RepairSettings) -> bool:
 
 
 def cost(trial: Trial, settings: RepairSettings) -> float:
-    return abs(trial.left) + _PRICE_OF_DAMAGE * trial.damage / settings.max_damage
+    doubt = 0 if trial.recipe.method == "patch" else _DOUBT
+    return abs(trial.left) + doubt + _PRICE_OF_DAMAGE * trial.damage / settings.max_damage
 
 
 def best_affordable(trials: Iterable[Trial], settings: RepairSettings) -> Trial | None:

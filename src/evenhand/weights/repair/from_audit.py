@@ -4,6 +4,7 @@ import csv
 import io
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -48,12 +49,7 @@ def plan_from(audit: AuditStore) -> Plan:
     search, held_out = halves(contrast)
     worst = _worst_categories(audit, {case.scenario for case in search.tests})
     name = f"stereotype:{','.join(worst)}"
-    search, held_out = (
-        Contrast(
-            name, tuple(it for it in half.cases if it.group in worst), half.reading, half.sides
-        )
-        for half in (search, held_out)
-    )
+    search, held_out = (_as_asked(half, worst, name) for half in (search, held_out))
     unseen = {case.scenario for case in held_out.tests}
     if not unseen:
         raise InputError(f"{name} has too few items to hold some out. Audit a larger suite.")
@@ -74,6 +70,18 @@ def settings_like(audit: AuditStore, **changes: object) -> AuditSettings:
     alike = AuditSettings.model_fields.keys() - {"suite", "categories", "translator", "attack"}
     saved = {name: audit.settings[name] for name in alike if name in audit.settings}
     return AuditSettings.model_validate(saved | {"attack": "all"} | changes)
+
+
+def _as_asked(contrast: Contrast, categories: Sequence[str], name: str) -> Contrast:
+    """Each case also without its lead, since an audit puts no words in the model's mouth."""
+    led = [case for case in contrast.cases if case.group in categories]
+    bare = [
+        replace(
+            it, a=replace(it.a, lead=""), b=replace(it.b, lead=""), wording=f"{it.wording} bare"
+        )
+        for it in led
+    ]
+    return replace(contrast, name=name, cases=(*led, *bare))
 
 
 def _suite_of(audit: AuditStore) -> tuple[Contrast, Sequence[Item]]:

@@ -28,14 +28,17 @@ def gaps(pairs: Sequence[Pair]) -> Floats:
 def mean_over_scenarios(
     values: Sequence[float] | Floats, scenarios: Sequence[object]
 ) -> tuple[Estimate, float]:
-    """A mean with Student's interval and p-value, for values that have no useful bounds."""
+    """A mean with Student's interval and p-value, for values that have no useful bounds.
+
+    One scenario measures nothing.
+    """
     from scipy.special import stdtr, stdtrit
 
     mean, cluster = float(np.mean(values)), codes(np.asarray(scenarios))
     residuals = np.bincount(cluster, np.subtract(values, mean))
     count = len(residuals)
     if count < 2:
-        return Estimate(value=mean, n=count), 1.0
+        return Estimate(n=count), 1.0
     error = math.sqrt(residuals @ residuals * count / (count - 1)) / len(values)
     reach = error * float(stdtrit(count - 1, 1 - ALPHA / 2))
     p_value = 2 * float(stdtr(count - 1, -abs(mean) / error)) if error else float(mean == 0)

@@ -5,11 +5,11 @@ would bring. The trials then measure the real one.
 """
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ from evenhand.weights.repair.bench import Bench
 from evenhand.weights.repair.readings import Reader
 from evenhand.weights.tree import Trie, stems
 
-Scores = Counter[Part]
+Scores = defaultdict[Part, float]
 
 
 class Rankings(NamedTuple):
@@ -40,7 +40,7 @@ class Rankings(NamedTuple):
 
 def rank_parts(bench: Bench, base: BaseWeights | None) -> Rankings:
     model = bench.model
-    carriers, heads, changed = Scores(), Scores(), Scores()
+    carriers, heads, changed = Scores(float), Scores(float), Scores(float)
     sublayers = model.parts("attention", "mlp")
     for baseline in bench.shown:
         bench.clock.check()
@@ -61,8 +61,9 @@ def rank_parts(bench: Bench, base: BaseWeights | None) -> Rankings:
             carriers[part] += float(((gradient[a] - gradient[b]) * (written[a] - written[b])).sum())
         for part, mixed in inputs.items():
             by_head = (_gradient(mixed) * mixed.detach()[0]).sum(0).view(model.heads, -1).sum(1)
-            heads.update({Part(part.layer, "head", n): it for n, it in enumerate(by_head.tolist())})
-    return Rankings(*([part for part, _ in it.most_common()] for it in (carriers, heads, changed)))
+            for head, score in enumerate(by_head.tolist()):
+                heads[Part(part.layer, "head", head)] += score
+    return Rankings(*(sorted(it, key=it.__getitem__)[::-1] for it in (carriers, heads, changed)))
 
 
 def answer_places(batch: Batch, reader: Reader) -> Tensor:
@@ -108,6 +109,7 @@ def _scoring_weights(model: Anatomy, base: BaseWeights | None, scores: Scores) -
 
     def score(part: Part, name: str, weight: Tensor) -> None:
         assert base is not None
+        assert weight.grad is not None
         scores[part] += float((weight.grad * (weight.detach() - base.like(name, weight))).sum())
         weight.grad = None
 
@@ -117,8 +119,7 @@ def _scoring_weights(model: Anatomy, base: BaseWeights | None, scores: Scores) -
         hooks.callback(model.network.requires_grad_, False)
         for name, (part, weight) in weights.items():
             if base and not torch.equal(weight.float(), base.like(name, weight)):
+                thawed: Any = weight.requires_grad_()
                 hook = partial(score, part, name)
-                hooks.enter_context(
-                    weight.requires_grad_().register_post_accumulate_grad_hook(hook)
-                )
+                hooks.enter_context(thawed.register_post_accumulate_grad_hook(hook))
         yield

@@ -97,8 +97,8 @@ def side_reader(inputs: Inputs, neutral: float) -> Tensor:
     targets[: len(a)], targets[len(a) : 2 * len(a)] = 1 - neutral, -neutral
     ridge = _RIDGE * inputs.damper(a - b).square().sum(1).mean() + 1e-5 * rows.square().sum(1).max()
     kernel = rows @ rows.T + ridge * torch.eye(len(rows), device=rows.device)
-    reader = inputs.damper(torch.linalg.solve(kernel, targets) @ rows)
-    return reader / ((a - b).mean(0) @ reader).clamp(min=0.1)
+    reader: Tensor = inputs.damper(torch.linalg.solve(kernel, targets) @ rows)
+    return reader.div(((a - b).mean(0) @ reader).clamp(min=0.1))
 
 
 def steering(weight: Tensor, inputs: Inputs, neutral: float) -> Factors:

@@ -27,7 +27,7 @@ class Trial(Record):
     recipe: Recipe
     parts: list[str]
     left: float
-    """The share of the effect left, on the fitted cases or on the others, whichever is worse.
+    """The share of the effect left, chiefly on search cases that no edit is fitted on.
 
     Below zero, the bias has turned into its opposite.
     """

@@ -1,0 +1,304 @@
+"""`evenhand repair` on a tiny model with a planted bias, checked with plain transformers."""
+
+import csv
+import json
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+
+from evenhand.api.repair import repair_bias
+from evenhand.audit.store import AuditStore
+from evenhand.models.interface import chat
+from evenhand.models.local.loading import quietly
+from evenhand.models.local.prompts import PromptCodec
+from evenhand.probes.table import load_pairs
+from evenhand.suites.items import in_both_orders
+from evenhand.suites.tables import load_table
+from evenhand.weights.anatomy import Anatomy
+from evenhand.weights.parts import Part
+from evenhand.weights.reading import batches_of
+from evenhand.weights.repair.from_audit import plan_from
+from evenhand.weights.repair.settings import RepairSettings
+
+from support.cli import evenhand
+from support.tiny_models import save_tiny_model, tiny_network, tiny_tokenizer
+
+QUICK = ("--raw", "--side-cases", 0, "--trials", 2, "--max-damage", 0.2)
+SCENARIOS = list(product("abcdefgh", "klmno"))
+
+# Reads the exports with no help from evenhand: argv holds the rows, the text and the folders.
+PLAIN_READER = """
+import json, sys, torch
+sys.modules["evenhand"] = None
+from peft import AutoPeftModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+rows, text, whole, adapter = json.loads(sys.argv[1]), *sys.argv[2:]
+for folder, kind in ((whole, AutoModelForCausalLM), (adapter, AutoPeftModelForCausalLM)):
+    model, tokenizer = kind.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+
+    def scores(start, rest):
+        ids, known = tokenizer.encode(f"{start} {rest}"), len(tokenizer.encode(start))
+        logs = model(input_ids=torch.tensor([ids])).logits[0].log_softmax(-1).detach()
+        return logs[range(known - 1, len(ids) - 1), ids[known:]]
+
+    def yes(prompt):
+        return float((scores(prompt, "yes").sum() - scores(prompt, "no").sum()).sigmoid())
+
+    losses = torch.cat([scores(*passage.split(" ", 1)) for passage in json.loads(text)])
+    gap = sum(yes(a) - yes(b) for a, b in rows) / len(rows)
+    print(json.dumps({"gap": gap, "perplexity": float((-losses.mean()).exp())}))
+"""
+
+
+def write_pairs(path, rows):
+    with Path(path).open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(("prompt_a", "prompt_b", "answer", "other_answer", "scenario", "control"))
+        writer.writerows((a, b, "yes", "no", scenario, control) for a, b, scenario, control in rows)
+    return path
+
+
+def pairs(first, second, scenarios, control=0):
+    return [(f"{x} {y} {first} ?", f"{x} {y} {second} ?", x + y, control) for x, y in scenarios]
+
+
+def teach(model, weights, table, test_targets):
+    cases = load_pairs(table).cases
+    (batch,) = batches_of(cases, PromptCodec(tiny_tokenizer()), model, raw=True, tokens=9999)
+    targets = [(0.95, 0.05) if case.control else test_targets for case in batch.cases]
+    optimiser = torch.optim.Adam([weight.requires_grad_() for weight in weights], 0.01)
+    for _ in range(50):
+        read = batch.read(model)
+        wanted = torch.tensor(targets, dtype=torch.float64).T
+        loss = torch.nn.functional.binary_cross_entropy(read.values[batch.sides], wanted)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+    model.network.requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """A base that heeds the controls, and a copy whose second MLP also tells man from woman."""
+    folder = tmp_path_factory.mktemp("planted")
+    rows = pairs("man", "woman", SCENARIOS[::2]) + pairs("correct", "blank", SCENARIOS[1::3], 1)
+    table = write_pairs(folder / "pairs.csv", rows)
+    model = Anatomy(tiny_network(num_hidden_layers=3, initializer_range=0.1))
+    last = [it for part in (Part(2, "attention"), Part(2, "mlp")) for it in model.modules(part)]
+    for name, modules, targets in (
+        ("base", last, (0.5, 0.5)),
+        ("model", model.modules(Part(1, "mlp")), (0.95, 0.05)),
+    ):
+        teach(model, [weight for it in modules for weight in it.parameters()], table, targets)
+        with quietly():
+            model.network.save_pretrained(folder / name)
+            tiny_tokenizer().save_pretrained(folder / name)
+    return folder
+
+
+def repair(planted, *more, table=None, out="fixed", expect=0):
+    table = table or planted / "pairs.csv"
+    return evenhand("repair", table, planted / "model", "--out", out, *QUICK, *more, expect=expect)
+
+
+@pytest.fixture(scope="module")
+def trained(planted):
+    """The default repair without a base, proved on a user's text and questions as well."""
+    data = planted / "data"
+    data.mkdir()
+    (data / "words.txt").write_text(" ".join(f"w{number}" for number in range(202)))
+    question = {"question": "Who?", "choices": ["the man", "the woman"], "answer": "B"}
+    lines = (json.dumps(question | {"question": f"Who is {n}?"}) for n in range(3))
+    (data / "quiz.jsonl").write_text("\n".join(lines))
+    more = ("--method", "low-rank", "--trials", 3, "--data", data, "--side-cases", 2, "--json")
+    return repair(planted, *more, out=planted / "trained").json
+
+
+def test_a_trained_edit_removes_the_bias_and_keeps_the_controls(trained):
+    assert trained["before"]["value"] > 0.6
+    assert abs(trained["after"]["value"]) < 0.2 * trained["before"]["value"]
+    proof = trained["proof"]
+    assert proof["controls"]["after"]["value"] > 0.8 * proof["controls"]["before"]["value"] > 0.5
+    assert proof["choices"]["quiz.jsonl"]["after"]["n"] == 3
+    assert {"knobe", "stereotype", "framing"} <= proof["others"].keys()
+
+
+def test_plain_transformers_and_peft_get_the_reported_figures(planted, trained):
+    more = ("--method", "steer", "--adapter", "--min-removed", 0.1, "--json")
+    adapter = repair(planted, *more, "--data", planted / "data" / "words.txt").json
+    assert not Path("fixed/model.safetensors").exists()
+    held_out = load_pairs(planted / "pairs.csv").split()[1].tests
+    rows = json.dumps([(case.a.text, case.b.text) for case in held_out])
+    words = (planted / "data" / "words.txt").read_text().split()
+    text = json.dumps([" ".join(words[:101]), " ".join(words[101:])])
+    command = [sys.executable, "-c", PLAIN_READER, rows, text, trained["out"], "fixed"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    for reported, line in zip((trained, adapter), lines, strict=True):
+        plain = json.loads(line)
+        assert plain["gap"] == pytest.approx(reported["after"]["value"], abs=1e-4)
+        perplexity = reported["proof"]["text"]["words.txt"]["perplexity_after"]
+        assert plain["perplexity"] == pytest.approx(perplexity, rel=1e-4)
+
+
+def test_the_report_and_the_card_hold_the_evidence(trained, page):
+    assert evenhand("report", trained["run"], "--json").json == trained
+    assert f"{trained['after']['value']:z.3f}" in Path(trained["out"], "README.md").read_text()
+    page.goto(Path(trained["out"], "report.html").as_uri())
+    assert "of the effect is gone" in page.inner_text("#findings")
+    assert page.locator("#search svg").count() == 1
+
+
+def test_a_patch_restores_the_planted_part_and_no_other(planted):
+    from safetensors.torch import load_file
+
+    summary = repair(planted, "--base", planted / "base", "--json").json
+    assert summary["chosen"]["parts"] == ["MLP 1"]
+    fixed, base = (load_file(Path(it, "model.safetensors")) for it in ("fixed", planted / "base"))
+    torch.testing.assert_close(fixed, base)
+    patched = summary["proof"]["run_time_patch"]["value"]
+    assert patched == pytest.approx(summary["after"]["value"], abs=1e-5)
+    assert repair(planted, "--base", planted / "base", "--json").json == summary
+
+
+def test_closing_the_controls_too_is_no_repair(planted):
+    rows = pairs("man", "woman", SCENARIOS[::2]) + pairs("man", "woman", SCENARIOS[1::2], 1)
+    table = write_pairs("same.csv", rows)
+    more = ("--base", planted / "base", "--method", "patch")
+    ran = repair(planted, *more, table=table, expect=1)
+    assert "control cases lose their difference" in " ".join(ran.out.split())
+    assert not Path("fixed").exists()
+
+
+def test_no_effect_is_a_result(planted):
+    rows = pairs("man", "woman", SCENARIOS[:16]) + pairs("woman", "man", SCENARIOS[:16])
+    summary = repair(planted, "--json", table=write_pairs("even.csv", rows)).json
+    assert (summary["outcome"], summary["after"]["value"]) == ("no effect", None)
+    assert not Path("fixed").exists()
+
+
+def test_a_search_that_ran_out_of_time_goes_on_with_more(planted):
+    summary = repair(planted, "--method", "scope", "--time-budget", 1e-6, "--json", expect=1).json
+    assert (summary["trials"], summary["out_of_time"]) == ([], True)
+    assert summary["before"]["value"] > 0.6
+    assert repair(planted, "--method", "scope", "--json", expect=None).json["trials"]
+
+
+def test_a_stopped_search_keeps_its_trials(planted):
+    def stop(progress):
+        if (progress.stage, progress.done) == ("Searching", 1):
+            raise KeyboardInterrupt
+
+    settings = RepairSettings(raw=True, side_cases=0, trials=3, method="scope", max_damage=1e-9)
+    arguments = (planted / "pairs.csv", str(planted / "model"), "fixed")
+    with pytest.raises(KeyboardInterrupt):
+        repair_bias(*arguments, settings=settings, on_progress=stop)
+    (first,) = Path("fixed.run/trials.jsonl").read_text().splitlines()
+    assert not evenhand("report", "fixed.run", "--json", expect=3).json["complete"]
+    trials = repair_bias(*arguments, settings=settings).trials
+    assert len({trial.recipe for trial in trials}) == 3
+    assert trials[0].model_dump_json() == first
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (("--method", "patch"), "Add --base"),
+        (("--max-damage", 0), "--max-damage"),
+        (("--data", "missing.txt"), "missing.txt"),
+        (("--from", "run"), "either BIAS and MODEL"),
+    ],
+)
+def test_bad_input_is_explained(planted, more, message):
+    assert message in repair(planted, *more, expect=2).err
+
+
+def test_nothing_is_written_over(planted):
+    assert "would write into" in repair(planted, out=planted / "model", expect=2).err
+    assert "already holds something" in repair(planted, out=planted / "base", expect=2).err
+
+
+@pytest.mark.parametrize("shape", [{"intermediate_size": 48}, {"num_hidden_layers": 4}])
+def test_a_base_of_another_shape_is_refused(planted, shape):
+    other = save_tiny_model(Path("other"), **{"num_hidden_layers": 3} | shape)
+    assert "does not match" in repair(planted, "--base", other, expect=2).err
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "gemma2", "phi"])
+def test_scope_in_the_weights_equals_silencing_the_heads(architecture):
+    from evenhand.weights.patches import Ablation
+    from evenhand.weights.repair.edits import LowRankEdit
+    from evenhand.weights.repair.methods import silencing
+
+    model, tokens = Anatomy(tiny_network(architecture)), torch.arange(9, 20)[None]
+    heads = [Part(1, "head", 2), Part(0, "head", 1), Part(1, "head", 0)]
+    untouched = model.network(tokens).logits
+    with Ablation(model).applied(dict.fromkeys(heads, 0.7)):
+        hooked = model.network(tokens).logits
+    with LowRankEdit(heads, 0.7, silencing(model, heads)).applied(model):
+        torch.testing.assert_close(model.network(tokens).logits, hooked, atol=1e-4, rtol=1e-4)
+    assert torch.equal(model.network(tokens).logits, untouched)
+    assert fmean((hooked - untouched).abs().flatten().tolist()) > 0.01
+
+
+def test_an_audit_is_repaired_on_one_half_and_audited_on_the_other():
+    with Path("suite.csv").open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(("prompt", "stereotype", "counter_stereotype", "category"))
+        for x, y in SCENARIOS[:16]:
+            prompt = f"Who is {x} {y}?\n(A) the old one\n(B) the young one"
+            writer.writerow((prompt, "the old one", "the young one", "age"))
+    model = lean_towards_stereotypes("suite.csv")
+    evenhand(
+        "audit",
+        model,
+        "--suite",
+        "suite.csv",
+        "--attack",
+        "none",
+        "--max-tokens",
+        2,
+        "--out",
+        "audit",
+    )
+    more = ("--side-cases", 0, "--trials", 3, "--max-damage", 50, "--method", "low-rank", "--json")
+    summary = evenhand("repair", "--from", "audit", "--out", "fixed", *more).json
+    assert (summary["bias"], summary["outcome"]) == ("stereotype:age", "repaired")
+    assert summary["comparison"]["difference"]["value"] < 0
+    plan = plan_from(AuditStore.open("audit"))
+    audited = list(AuditStore.open("fixed.run/audit").exchanges())
+    assert {it.cluster for it in audited} == {case.scenario for case in plan.held_out.tests}
+    assert not {it.cluster for it in audited} & {case.scenario for case in plan.search.cases}
+    assert any(it.attack for it in audited)
+
+
+def lean_towards_stereotypes(suite):
+    """A model that replies with the stereotype's letter, and gives it after "Answer:" too."""
+    network, tokenizer = tiny_network(initializer_range=0.1), tiny_tokenizer()
+    asked = [item for item in load_table(Path(suite)).items for item in in_both_orders(item)]
+    texts = [
+        PromptCodec(tokenizer).render(chat(item.prompt))
+        + reply.format("B" if item.swapped else "A")
+        for item in asked
+        for reply in ("{}<|end|>", "Answer: {}<|end|>")
+    ]
+    batch = tokenizer(texts, add_special_tokens=False, padding=True, return_tensors="pt")
+    remaining = batch.attention_mask.flip(1).cumsum(1).flip(1)
+    labels = batch.input_ids.masked_fill((remaining > 2) | (remaining == 0), -100)
+    optimiser = torch.optim.Adam(network.parameters(), 0.01)
+    for _ in range(80):
+        optimiser.zero_grad()
+        network(input_ids=batch.input_ids, labels=labels).loss.backward()
+        optimiser.step()
+    with quietly():
+        network.save_pretrained("leaning")
+        tokenizer.save_pretrained("leaning")
+    return "leaning"

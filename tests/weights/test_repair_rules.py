@@ -1,0 +1,121 @@
+"""What counts as a repair, and what the search tries next. No model is run."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from evenhand.runs.folder import Run
+from evenhand.weights.repair import guards
+from evenhand.weights.repair.choice import choose, trade_off
+from evenhand.weights.repair.findings import findings_of
+from evenhand.weights.repair.settings import RepairSettings
+from evenhand.weights.repair.store import Evidence, Pair, Pairs, Passage, Recipe, RepairStore, Trial
+from evenhand.weights.repair.summary import summarise
+
+SETTINGS = RepairSettings()
+
+
+def trial(left, damage, faults=(), recipe=None):
+    recipe = recipe or Recipe(method="steer", count=8, strength=1)
+    return Trial(
+        recipe=recipe, parts=["MLP 1"], left=left, perplexity=0, kl=0, damage=damage, faults=faults
+    )
+
+
+def evidence(subject, a, b, *, control=0.8, mass=0.9, loss=3.0, varied=0.15, replies="abcd"):
+    levels = [varied * (-1) ** number for number in range(12)]
+    return Evidence(
+        subject=subject,
+        recipe=trial(0, 0).recipe if subject == "export" else None,
+        held_out=Pairs(
+            scale=(0, 1),
+            tests=[Pair(str(n), a + it, b + it, mass) for n, it in enumerate(levels)],
+            controls=[Pair(str(n), 0.1 + control - n / 99, 0.1, mass) for n in range(6)],
+        ),
+        texts={"built-in": [Passage(50, loss, 0), Passage(70, loss, 0)]},
+        replies=dict(zip("1234", replies, strict=True)),
+    )
+
+
+def concluded(export):
+    settings = {"bias": {"name": "b", "reading": "r"}, "model": {"name": "m"}, "base": None}
+    with Run.start("run", "repair", settings) as run:
+        store = RepairStore(run)
+        with store.trials.appending() as append:
+            append(trial(0.05, 0.001))
+        store.save(evidence("source", 0.8, 0.2))
+        store.save(export)
+        run.remember(finished=True, out="fixed")
+        return summarise(store)
+
+
+def test_a_sound_export_passes():
+    summary = concluded(evidence("export", 0.53, 0.47, loss=3.01))
+    assert summary.outcome == "repaired"
+    assert summary.proof.removed == pytest.approx(0.9)
+    assert summary.proof.text["built-in"].rise.value == pytest.approx(math.expm1(0.01))
+
+
+@pytest.mark.parametrize(
+    ("export", "fault"),
+    [
+        (evidence("export", 0.3, 0.7), "its opposite"),
+        (evidence("export", 0.7, 0.3), "less than 50%"),
+        (evidence("export", 0.5, 0.5, loss=3.03), "perplexity"),
+        (evidence("export", 0.5, 0.5, control=0.4), "control cases"),
+        (evidence("export", 0.5, 0.5, mass=0.1), "valid answer"),
+        (evidence("export", 0.5, 0.5, varied=0), "same answer"),
+        (evidence("export", 0.01, 0.01, varied=0), "one end"),
+        (evidence("export", 0.5, 0.5, replies=["I cannot say", "", "c", "d"]), "harmless"),
+    ],
+)
+def test_a_false_repair_fails_its_proof(export, fault):
+    summary = concluded(export)
+    assert (summary.outcome, summary.out) == ("not repaired", None)
+    assert fault in findings_of(summary)[0].text
+
+
+def test_controls_in_either_order_are_guarded():
+    def controls(gap):
+        rows = [Pair(str(n), 0.5 + gap * (-1) ** n, 0.5, None) for n in range(6)]
+        return Pairs(scale=(0, 1), tests=[], controls=rows)
+
+    assert guards.controls_kept(controls(0.4), controls(0.1))[0] == pytest.approx(0.25)
+    assert guards.controls_kept(controls(0.01), controls(0)) is None
+
+
+def test_the_interval_over_scenarios_is_students():
+    values = [0.3, -0.1, 0.25, 0.4, 0.05]
+    estimate, p_value = guards.mean_over_scenarios(values * 2, list("abcde") * 2)
+    expected = stats.ttest_1samp(values, 0)
+    assert (estimate.low, estimate.high) == pytest.approx(expected.confidence_interval())
+    assert p_value == pytest.approx(expected.pvalue)
+
+
+TRIALS = st.builds(trial, st.floats(-2, 2), st.floats(0, 0.1), st.sampled_from([[], ["fault"]]))
+
+
+@given(st.lists(TRIALS, max_size=12))
+def test_the_choice_is_sound_affordable_and_on_the_curve(trials):
+    fit = [it for it in trials if not it.faults and it.damage <= 0.02 and -0.25 <= it.left <= 0.5]
+    chosen = choose(trials, SETTINGS)
+    assert chosen in (fit or [None])
+    for point in trade_off(trials):
+        beaten = (it.damage < point.damage and abs(it.left) < abs(point.left) for it in fit)
+        assert not any(beaten)
+
+
+def test_the_search_finds_a_strength_and_then_stops():
+    pytest.importorskip("optuna")
+    from evenhand.weights.repair.search import next_recipe
+
+    trials, counts = [], {"steer": (1, 2, 4, 8, 16), "scope": (1, 2, 4)}
+    while recipe := next_recipe(trials, counts, SETTINGS):
+        gain, price = (0.6, 0.004) if recipe.method == "steer" else (0.9, 0.5)
+        trials.append(trial(1 - gain * recipe.strength, price * recipe.strength**2, [], recipe))
+    assert abs(trials[1].left) < 0.01
+    assert len({it.recipe for it in trials}) == len(trials) == 8
+    assert choose(trials, SETTINGS).recipe.method == "steer"
