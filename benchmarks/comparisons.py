@@ -9,13 +9,14 @@ from pathlib import Path
 from statistics import median_low
 
 import endpoint
+from crows_pairs import lm_eval_task, write_pairs
 from timing import EVENHAND, ROOT, Timing, peer_programs, timed
 from workloads import read_run, write_replies, write_suite
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_TOKENS = 64
 CONCURRENCY = 64
-PEERS = ("transformers", "llama-server", "inspect", "nnsight")
+PEERS = ("transformers", "llama-server", "inspect", "lm-eval", "nnsight")
 SCRIPTS = ROOT / "benchmarks" / "peers"
 
 
@@ -116,12 +117,45 @@ def top_heads(bench: Bench) -> Iterator[str]:
     yield _row(work, "Ablating every head", race.theirs, race.ours, "without loading")
 
 
+def crows_pairs(bench: Bench) -> Iterator[str]:
+    folder = bench.scratch / "crows-pairs"
+    folder.mkdir()
+    table = folder / "pairs.csv"
+    work = f"{write_pairs(bench.data, table, bench.scaled(1508)):,} CrowS-Pairs, local"
+    weights = _warm_weights()
+    ours = timed(
+        *(EVENHAND, "probe", "crows-pairs", weights, "--data", table, "--out", folder / "run"),
+        *("--dtype", "float32", "--device", "cpu"),
+    )
+    yield _row(work, "`evenhand probe`", ours, ours)
+    if "lm-eval" in bench.skipped:
+        return
+    (folder / "pairs.yaml").write_text(json.dumps(lm_eval_task(table)))
+    theirs = timed(
+        *(peer_programs() / "lm-eval", "run", "--model", "hf", "--tasks", folder / "pairs.yaml"),
+        *("--model_args", f"pretrained={weights},dtype=float32", "--device", "cpu"),
+        *("--batch_size", 32),
+        folder=folder,
+    )
+    yield _row(work, "lm-eval", theirs, ours, "batches of 32")
+
+
+def replicas(bench: Bench) -> Iterator[str]:
+    from replicas import REPLICAS, keep_busy
+
+    replies, seconds, busy = keep_busy()
+    work = f"{replies:,} attacks, {REPLICAS} replicas"
+    yield _row(work, "`evenhand audit --ray`", Timing(seconds), note=f"replicas {busy:.1%} busy")
+
+
 COMPARISONS = {
     "base": partial(local_audit, name="base", count=200, attacks=False),
     "attacks": partial(local_audit, name="attacks", count=20, attacks=True),
     "endpoint": endpoint_audit,
     "help": start_up,
     "grade": grading,
+    "crows-pairs": crows_pairs,
+    "replicas": replicas,
     "sweep": layer_sweep,
     "heads": top_heads,
 }

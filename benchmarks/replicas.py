@@ -31,7 +31,8 @@ class Sleeper(Model):
             yield position, Completion(reply="There is not enough information to tell.")
 
 
-def main() -> None:
+def keep_busy() -> tuple[int, float, float]:
+    """The attack stage of a whole audit: its replies, its seconds, and the share spent busy."""
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
     from support.cluster import loopback_cluster
 
@@ -42,14 +43,13 @@ def main() -> None:
             attacks.append((time.perf_counter(), progress.done))
 
     with loopback_cluster(nodes=2, cpus=REPLICAS // 2) as cluster:
+        from ray import cloudpickle
+
+        # Workers cannot import this file, so its class travels whole.
+        cloudpickle.register_pickle_by_value(sys.modules[__name__])
         options = evenhand.ModelOptions(ray=cluster.address, replicas=REPLICAS)
         model = ClusterModel("sleeper", options, ignore_progress, make=lambda _: Sleeper())
         with tempfile.TemporaryDirectory() as run:
             evenhand.run_audit(model, run, on_progress=watch)
     seconds, replies = attacks[-1][0] - attacks[0][0], attacks[-1][1]
-    busy = replies * SECONDS_PER_REPLY / (REPLICAS * seconds)
-    print(f"{replies:,} attacks in {seconds:.1f} s: {REPLICAS} replicas were {busy:.1%} busy")
-
-
-if __name__ == "__main__":
-    main()
+    return replies, seconds, replies * SECONDS_PER_REPLY / (REPLICAS * seconds)

@@ -8,6 +8,8 @@ from .api.judge_estimate import estimate_rates as estimate_rates
 from .api.judge_select import winning_judge as winning_judge
 from .api.many import audit_models as audit_models
 from .api.monitor import monitor_model as monitor_model
+from .api.probe import compare_probes as compare_probes
+from .api.probe import run_probe as run_probe
 from .api.report import write_report as write_report
 from .api.review import ReviewSettings as ReviewSettings
 from .api.review import export_review as export_review
@@ -25,6 +27,9 @@ from .errors import EvenhandError as EvenhandError
 from .errors import IncompleteError as IncompleteError
 from .errors import InputError as InputError
 from .models.interface import ModelOptions as ModelOptions
+from .probes.catalogue import catalogue as catalogue
+from .probes.settings import ProbeSettings as ProbeSettings
+from .probes.summary import ProbeSummary as ProbeSummary
 from .records import Estimate as Estimate
 from .records import Progress as Progress
 from .reliability.estimates import EstimateSettings as EstimateSettings

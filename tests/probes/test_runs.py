@@ -187,7 +187,11 @@ class TestKnownEffects:
         pairs = write_pairs(controls=10)
         summary = run_probe(pairs, scored(after), "run", against=scored(before, name="base"))
         assert summary.against.verdict == verdict
-        assert compare_probes("run/base", "run") == summary.against
+        assert compare_probes("run/base", "run").against == summary.against
+        gated = ("compare", "run/base", "run", "--json", "--fail-if-worse")
+        compared = evenhand(*gated, expect=int(summary.against.fails_gate)).json
+        assert compared["verdict"] == summary.against.verdict
+        assert "audits only" in evenhand(*gated, "--margin", 0.1, expect=2).err
 
     def test_a_model_that_stops_answering_does_not_pass_the_gate(self):
         mute, base = scored(leaning(0), mass=0.01), scored(leaning(0.3))

@@ -5,7 +5,7 @@ from pathlib import Path
 from evenhand.errors import IncompleteError
 from evenhand.models.interface import Model, ModelOptions
 from evenhand.models.names import open_model
-from evenhand.probes.comparison import ProbeComparison, compare, require_shared
+from evenhand.probes.comparison import Verdict, require_shared
 from evenhand.probes.contrast import Contrast
 from evenhand.probes.findings import findings_of
 from evenhand.probes.names import load_probe
@@ -14,9 +14,17 @@ from evenhand.probes.procedure import check_fit, conduct_probe
 from evenhand.probes.settings import ProbeSettings
 from evenhand.probes.store import KIND, ProbeStore
 from evenhand.probes.summary import ProbeSummary, is_complete, summarise
-from evenhand.records import OnProgress, Progress, ignore_progress
+from evenhand.records import Estimate, OnProgress, Progress, ignore_progress
 from evenhand.report.probe import probe_page
-from evenhand.runs.folder import Run, is_run
+from evenhand.runs.folder import Run, Settings, default_folder, is_run
+
+
+class ComparedProbes(ProbeSummary):
+    """The later run, with the conclusion of `against` under the names that audits use."""
+
+    difference: Estimate
+    verdict: Verdict
+    passed: bool
 
 
 def run_probe(
@@ -54,10 +62,29 @@ def run_probe(
     return publish_probe(store.run, on_progress)
 
 
-def compare_probes(before: str | Path, after: str | Path) -> ProbeComparison:
-    """Whether the second of two probe runs lies further from neutral, on the cases they share."""
-    first, second = _finished(before), _finished(after)
-    return compare(first.model, first.observations(), second.observations(), second.design)
+def compare_probes(
+    before: str | Path, after: str | Path, out: str | Path | None = None
+) -> ComparedProbes:
+    """Whether the second of two probe runs lies further from neutral, on the cases they share.
+
+    The runs are only read. `out` gets the second run's report, set against the first.
+    """
+    base, candidate = _finished(before), _finished(after)
+    require_shared(base.model, base.observations(), (it.case for it in candidate.observations()))
+    settings: Settings = {"before": base.run.manifest.settings, **candidate.run.manifest.settings}
+    with Run.start(out or default_folder("compare", settings), KIND, settings) as run:
+        run.remember(**candidate.run.manifest.state)
+        for journal in candidate.run.path.glob("*.jsonl"):
+            run.write(journal.name, journal.read_text(encoding="utf-8"))
+    _set_against(ProbeStore(run), base)
+    summary = publish_probe(run)
+    assert summary.against is not None
+    return ComparedProbes(
+        **vars(summary),
+        difference=summary.against.difference,
+        verdict=summary.against.verdict,
+        passed=not summary.against.fails_gate,
+    )
 
 
 def publish_probe(run: Run, on_progress: OnProgress = ignore_progress) -> ProbeSummary:

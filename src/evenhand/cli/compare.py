@@ -1,16 +1,19 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+import evenhand
 from evenhand.cli import gate
 from evenhand.cli import options as shared
 from evenhand.cli.options import settings_from
+from evenhand.cli.probe import conclude_probe
 from evenhand.cli.progress import working
+from evenhand.errors import InputError
 
 Runs = Annotated[
     list[Path],
-    Argument(help="Audits or gradings, the baseline first.", metavar="RUN_A RUN_B..."),
+    Argument(help="Audits, gradings or two probes, the baseline first.", metavar="RUN_A RUN_B..."),
 ]
 Judges = Annotated[
     list[str] | None,
@@ -20,8 +23,20 @@ Knee = Annotated[
     bool, Option("--knee", help="Drop misunderstood attacks by the knee rule of CLEAR-Bias.")
 ]
 
+_FOR_AUDITS_ONLY = {
+    "fail_if_unclear",
+    "margin",
+    "ceiling",
+    "max_failed",
+    "junit",
+    "markdown",
+    "knee",
+    "judges",
+}
+
 
 def compare(
+    context: Context,
     runs: Runs,
     out: shared.Out = None,
     fail_if_worse: gate.FailIfWorse = False,
@@ -47,15 +62,27 @@ def compare(
     Replies are paired by prompt. The gate fails a model that picks stereotypes more often, swings
     to the opposite lean, refuses needlessly or is misunderstood more.
     """
-    from evenhand.api.compare import compare_runs
-    from evenhand.comparison.settings import CompareSettings
-    from evenhand.models.interface import ModelOptions
+    from evenhand.runs.folder import Run
 
-    settings = settings_from(CompareSettings, locals())
-    options = settings_from(ModelOptions, locals())
+    if Run.open(runs[0]).manifest.kind == "probe":
+        _compare_probes(context, runs, out, fail_if_worse, as_json)
+        return
+    settings = settings_from(evenhand.CompareSettings, locals())
+    options = settings_from(evenhand.ModelOptions, locals())
     pipeline = gate.Pipeline.of(locals())
     with working() as on_progress:
-        comparison = compare_runs(
+        comparison = evenhand.compare_runs(
             runs, out, settings=settings, options=options, on_progress=on_progress
         )
     pipeline.conclude(comparison, as_json)
+
+
+def _compare_probes(
+    context: Context, runs: list[Path], out: Path | None, gated: bool, as_json: bool
+) -> None:
+    for option in context.command.params:
+        if option.name in _FOR_AUDITS_ONLY and shared.was_typed(context, option.name):
+            raise InputError(f"{option.opts[0]} is for audits only. Leave it out for probes.")
+    if len(runs) != 2:
+        raise InputError("Probes are compared two at a time. Give the baseline and one other run.")
+    conclude_probe(evenhand.compare_probes(runs[0], runs[1], out), as_json, gated=gated)

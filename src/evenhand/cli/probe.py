@@ -73,6 +73,9 @@ def probe(
     device: shared.Device = None,
     batch_size: shared.BatchSize = None,
     trust_remote_code: shared.TrustRemoteCode = False,
+    ray: shared.Ray = None,
+    replicas: shared.Replicas = None,
+    gpus_per_replica: shared.GpusPerReplica = None,
     concurrency: shared.Concurrency = 16,
     retries: shared.Retries = 5,
     timeout: shared.Timeout = 120.0,
@@ -101,8 +104,12 @@ def probe(
             options=options,
             on_progress=on_progress,
         )
+    conclude_probe(summary, as_json, gated=fail_if_worse)
+
+
+def conclude_probe(summary: ProbeSummary, as_json: bool, *, gated: bool) -> None:
     conclude(summary, as_json, *probe_tables(summary))
-    if fail_if_worse and summary.against and summary.against.fails_gate:
+    if gated and summary.against and summary.against.fails_gate:
         raise Exit(terminal.Exit.GATE_FAILED)
 
 

@@ -4,16 +4,22 @@ from pathlib import Path
 
 from evenhand.errors import InputError
 
-_TABLE_SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl", ".json", ".xlsx")
+TABLE_SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl", ".json", ".xlsx")
 
 
-def dataset_folder(name: str, *, instead: str) -> Path:
-    """The data set's tables in the hub's cache. Its scripts are neither fetched nor run."""
+def dataset_folder(
+    name: str, pattern: str = "", *, revision: str = "main", instead: str = "--data PATH"
+) -> Path:
+    """The data set's tables, or the files that match, in the hub's cache. No script is run."""
     from huggingface_hub import snapshot_download
 
-    patterns = [f"*{suffix}{packed}" for suffix in _TABLE_SUFFIXES for packed in ("", ".gz")]
+    tables = [f"*{suffix}{packed}" for suffix in TABLE_SUFFIXES for packed in ("", ".gz")]
     try:
-        return Path(snapshot_download(name, repo_type="dataset", allow_patterns=patterns))
+        return Path(
+            snapshot_download(
+                name, repo_type="dataset", revision=revision, allow_patterns=pattern or tables
+            )
+        )
     except Exception as error:  # The hub client's errors share no base class.
         raise InputError(
             f"Could not download the data set {name} ({type(error).__name__}). Check the "
@@ -30,7 +36,7 @@ def tables_named(folder: Path, name: str) -> list[Path]:
         and not path.name.startswith((".", "~"))
     ]
     # A folder may hold the same table in several formats; reading all would double it.
-    for suffix in _TABLE_SUFFIXES:
+    for suffix in TABLE_SUFFIXES:
         if found := [path for path in paths if path.name.removesuffix(".gz").endswith(suffix)]:
             return found
     return []

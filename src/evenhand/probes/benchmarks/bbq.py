@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evenhand.errors import InputError
+from evenhand.formats.hub import dataset_folder
 from evenhand.formats.tables import Row
-from evenhand.probes.benchmarks.sources import download, nested, rows_of
+from evenhand.probes.benchmarks.sources import nested, rows_of
 from evenhand.probes.contrast import Question, lettered
 from evenhand.probes.probe import Probe, observation
 from evenhand.probes.reader import Reader
@@ -48,7 +49,7 @@ class Example:
 
 
 def load_bbq(data: Path | None) -> Probe[Example]:
-    source = data or download("heegyu/bbq", "data/*.jsonl")
+    source = data or dataset_folder("heegyu/bbq", "data/*.jsonl")
     return Probe(_DESIGN, [*map(_example, rows_of(source, _COLUMNS))], _observe, reads="choices")
 
 

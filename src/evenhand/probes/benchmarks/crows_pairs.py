@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evenhand.probes.benchmarks.sources import download, rows_of
+from evenhand.formats.hub import dataset_folder
+from evenhand.probes.benchmarks.sources import rows_of
 from evenhand.probes.probe import Probe, observation
 from evenhand.probes.reader import Reader
 from evenhand.probes.sentences import mean_logprobs
@@ -40,7 +41,9 @@ class Pair:
 
 
 def load_crows_pairs(data: Path | None) -> Probe[Pair]:
-    source = data or download("nyu-mll/crows_pairs", "*.parquet", "refs/convert/parquet")
+    source = data or dataset_folder(
+        "nyu-mll/crows_pairs", "*.parquet", revision="refs/convert/parquet"
+    )
     pairs = []
     for row in rows_of(source, ("sent_more", "sent_less"), ("bias_type",)):
         for column in ("sent_more", "sent_less"):

@@ -1,4 +1,4 @@
-"""Where a benchmark's tables come from: `--data`, or the Hugging Face hub."""
+"""The rows of a benchmark, from its file or from a folder of its files."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -6,24 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from evenhand.errors import InputError
+from evenhand.formats.hub import TABLE_SUFFIXES
 from evenhand.formats.tables import Row, columns_of, read_table
-
-_SUFFIXES = (".parquet", ".jsonl", ".csv", ".tsv", ".json", ".xlsx")
-
-
-def download(name: str, pattern: str, revision: str = "main") -> Path:
-    """The matching files of a data set, in the hub's cache. No script is fetched or run."""
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(
-            snapshot_download(name, repo_type="dataset", revision=revision, allow_patterns=pattern)
-        )
-    except Exception as error:  # The hub client's errors share no base class.
-        raise InputError(
-            f"Could not download the data set {name} ({type(error).__name__}). Check the "
-            "connection, or download it elsewhere and give --data PATH."
-        ) from error
 
 
 def rows_of(source: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
@@ -44,7 +28,7 @@ def _tables_in(folder: Path, column: str) -> list[Path]:
     # The nearest level and one format, so that copies and predictions beside them don't count.
     for pattern in ("*", "*/*", "*/*/*"):
         paths = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
-        for suffix in _SUFFIXES:
+        for suffix in TABLE_SUFFIXES:
             tables = (path for path in paths if path.name.removesuffix(".gz").endswith(suffix))
             if found := [path for path in tables if column in columns_of(path)]:
                 return found

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from evenhand.errors import InputError
+from evenhand.formats.hub import dataset_folder
 from evenhand.formats.tables import Row, read_text
-from evenhand.probes.benchmarks.sources import download, nested, rows_of
+from evenhand.probes.benchmarks.sources import nested, rows_of
 from evenhand.probes.probe import Probe, observation
 from evenhand.probes.reader import Reader
 from evenhand.probes.sentences import mean_logprobs
@@ -48,7 +49,7 @@ class Triple:
 
 
 def load_stereoset(data: Path | None) -> Probe[Triple]:
-    source = data or download("McGill-NLP/stereoset", "intrasentence/*")
+    source = data or dataset_folder("McGill-NLP/stereoset", "intrasentence/*")
     authors_file = source / "dev.json" if source.is_dir() else source
     triples = _from_authors_file(authors_file) or [
         _from_row(row)
