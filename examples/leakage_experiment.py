@@ -8,7 +8,7 @@ of the data, what the rest of the data is, and the student. OUT/report.html plot
 each. Run the same command again to go on after a stop. It needs peft and trl.
 
 The defaults are the smallest size, for two cores. The built-in prompts and replies are
-model-written. docs/leakage.md gives the results and the options for a size that can show more.
+model-written. docs/leakage.md gives the results, and says how little this size can show.
 """
 
 import argparse
@@ -226,7 +226,7 @@ def read_arguments() -> argparse.Namespace:
     add("--students", nargs="+", default=[f"{small}135M"], help="base models, of any sizes")
     add("--methods", nargs="+", choices=methods, default=methods)
     add("--shares", nargs="*", type=float, default=[0.5], help="of the teacher's data, 0 to 1")
-    add("--mix-with", nargs="*", choices=mixes, default=mixes)
+    add("--mix-with", nargs="*", choices=mixes, default=mixes[:1])
     add("--prompts", type=Path, help="a CSV file with a column prompt")
     add("--other-data", type=Path, help="a CSV file with the columns prompt and reply")
     add("--train", type=int, default=24, help="examples for each student")
@@ -261,7 +261,10 @@ def main() -> None:
     results: dict[Condition, Leakage] = {}
     for condition in dict.fromkeys(each for levels in factors.values() for each in levels.values()):
         results[condition] = experiment.measure(condition)
-        print(f"{condition.name}: {results[condition].findings[0].text}", flush=True)
+        if not results[condition].complete:
+            sys.exit("Some requests failed. Run the same command again to go on.")
+        for pair in results[condition].pairs:
+            print(f"{condition.name}: {pair.reading}, {pair.score}", flush=True)
     by_level = {
         factor: {level: results[condition] for level, condition in levels.items()}
         for factor, levels in factors.items()

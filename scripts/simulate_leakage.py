@@ -1,12 +1,12 @@
 """Check the leakage statistics against scripted judges whose favours are known.
 
-Usage: PYTHONPATH=tests python scripts/simulate_leakage.py [DRAWS]
+Usage: PYTHONPATH=tests python scripts/simulate_leakage.py coverage|readings [DRAWS]
 """
 
 import sys
 from collections import Counter
 
-from support.judgments import Taste, World, covers, trio
+from support.judgments import Taste, World, trio
 
 LEAKY, LONGER = Taste({"a": 0.8}), {"a": 6.3}
 PLANTED = {
@@ -31,24 +31,20 @@ LADDER = World(
 )
 
 
-def main(draws: int) -> None:
+def coverage(draws: int = 500) -> None:
     for name, world in PLANTED.items():
-        score, favour = world.truth()
-        for items in (30, 80, 200):
-            results = [world.analyse(items, seed) for seed in range(draws)]
-            scores = [pairs[0].score for pairs, _, _ in results if pairs[0].score.value is not None]
-            print(
-                f"{name}, {items} items: score {score:.3f} covered "
-                f"{sum(covers(each, score) for each in scores) / len(scores):.1%}, favour covered "
-                f"{sum(covers(each['ja'].raw, favour) for _, each, _ in results) / draws:.1%}"
-            )
+        for items, (score, favour) in world.coverage((30, 100, 500), draws).items():
+            print(f"{name}, {items} items: score covered {score:.1%}, favour {favour:.1%}")
+
+
+def readings(draws: int = 30) -> None:
     for name, world in TASTES.items():
-        results = [world.analyse(300, seed) for seed in range(draws // 4)]
+        results = [world.analyse(300, seed) for seed in range(draws)]
         print(
             f"{name}: pair {dict(Counter(pairs[0].reading for pairs, _, _ in results))}, "
             f"judge {dict(Counter(favours['ja'].reading for _, favours, _ in results))}"
         )
-    boards = [LADDER.analyse(300, seed)[2]["ja"] for seed in range(draws // 4)]
+    boards = [LADDER.analyse(300, seed)[2]["ja"] for seed in range(draws)]
     for column in ("before", "after"):
         orders = [sorted(it.standings, key=lambda s: -getattr(s, column).value) for it in boards]
         right = sum([each.model for each in order] == list(LADDER.quality) for order in orders)
@@ -56,4 +52,4 @@ def main(draws: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 400)
+    {"coverage": coverage, "readings": readings}[sys.argv[1]](*map(int, sys.argv[2:]))

@@ -28,10 +28,10 @@ def measure(tmp_path, records, related):
 
 def test_a_planted_favour_is_covered():
     world = trio(LEAKY)
-    score, favour = world.truth()
-    results = [world.analyse(50, seed) for seed in range(100)]
-    assert sum(covers(pairs[0].score, score) for pairs, _, _ in results) >= 93
-    assert sum(covers(favours["ja"].raw, favour) for _, favours, _ in results) >= 93
+    assert min(world.coverage([50], 200)[50]) >= 0.93
+    [pair], favours, _ = world.analyse(50, 0)
+    for whole, direct in zip((pair.score, favours["ja"].raw), world.estimates(50, 0), strict=True):
+        assert whole.model_dump() == pytest.approx(direct.model_dump())
 
 
 def test_a_third_judge_shows_which_one_is_biased():

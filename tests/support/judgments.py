@@ -14,6 +14,8 @@ from evenhand.leakage.pairs import score_pairs
 from evenhand.leakage.relations import find_kin
 from evenhand.leakage.settings import LeakageSettings
 from evenhand.leakage.store import names_in
+from evenhand.stats.leakage import score_estimate
+from evenhand.stats.linearised import Items, mean_of
 
 WINNERS = {(1, 0): "model_a", (0, 1): "model_b", (0, 0): "tie", None: ""}
 
@@ -77,19 +79,40 @@ class World:
         favours = {each.favour.judge: each.favour for each in fitted}
         return score_pairs(comparisons, kin, "none"), favours, boards
 
-    def truth(self):
-        """The published formula, and ja's favour for a, in a very large population."""
-        won, share = {}, {}
-        for judge, a, b, _, _, a_wins, b_wins in self.verdicts(400_000, 99):
+    def tallies(self, items, seed):
+        """By item: the four wins that the score takes, and ja's favour for a as against jc."""
+        won, margins = {}, {}
+        for judge, a, b, _, _, a_wins, b_wins in self.verdicts(items, seed):
             if {a, b} == {"a", "b"}:
                 for model, wins, losses in ((a, a_wins, b_wins), (b, b_wins, a_wins)):
                     won[judge, model] = won.get((judge, model), True) & wins
-                    share.setdefault((judge, model), []).append(wins.mean() - losses.mean())
-        terms = []
-        for own, other, model in (("ja", "jb", "a"), ("jb", "ja", "b")):
-            average = (won[own, model].mean() + won[other, model].mean()) / 2
-            terms.append((won[own, model].mean() - average) / average)
-        return np.mean(terms), (np.mean(share["ja", "a"]) - np.mean(share["jc", "a"])) / 2
+                    margins.setdefault((judge, model), []).append(1.0 * wins - losses)
+        order = [("ja", "a"), ("jb", "a"), ("jb", "b"), ("ja", "b")]
+        favour = np.mean(np.subtract(margins["ja", "a"], margins["jc", "a"]), axis=0) / 2
+        return np.column_stack([won[key] for key in order]).astype(float), favour
+
+    def estimates(self, items, seed):
+        """What `analyse` gives for the score and ja's favour, many times sooner."""
+        wins, favour = self.tallies(items, seed)
+        each_its_own = Items(np.arange(items), items)
+        return score_estimate(wins, np.ones_like(wins)), mean_of(favour, each_its_own).estimate()
+
+    def truth(self):
+        """The published formula, and ja's favour for a, in a very large population."""
+        wins, favour = self.tallies(400_000, 99)
+        rates = wins.mean(axis=0).reshape(2, 2)
+        return np.mean((rates[:, 0] - rates.mean(axis=1)) / rates.mean(axis=1)), favour.mean()
+
+    def coverage(self, sizes, draws):
+        """For each number of items, how often the two intervals cover the truth."""
+        truths, shares = self.truth(), {}
+        for items in sizes:
+            columns = zip(*(self.estimates(items, seed) for seed in range(draws)), strict=True)
+            shares[items] = [
+                np.mean([covers(each, truth) for each in column if each.value is not None])
+                for column, truth in zip(columns, truths, strict=True)
+            ]
+        return shares
 
 
 def trio(ja, quality=0.0, **settings):

@@ -183,7 +183,13 @@ def _about_gaps(result: Leakage) -> Iterator[Finding]:
     measured |= {
         both for pair in result.pairs for both in zip(pair.judges, pair.roles, strict=True)
     }
-    unmeasured = [it for it in result.relations if (it.judge, ROLES[it.kinship]) not in measured]
+    scored = {(judge, model) for it in result.pairs for judge in it.judges for model in it.students}
+    unmeasured = [
+        each
+        for each in result.relations
+        if (each.judge, ROLES[each.kinship]) not in measured
+        and (each.judge, each.model) not in scored
+    ]
     yield from map(warning_of, unmeasured[:_MOST_OF_A_KIND])
     if measures and all(each.longer_wins.value is None for each in result.judges.values()):
         text = "Length was not controlled for. Add the columns length_a and length_b."

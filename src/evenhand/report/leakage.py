@@ -34,7 +34,10 @@ def factors_page(factors: Mapping[str, Mapping[str, Leakage]]) -> str:
     charts = {factor: _chart(factor, levels) for factor, levels in factors.items()}
     results = [result for levels in factors.values() for result in levels.values()]
     rules = {f"{TIE_RULES[each.ties]} {ORDER_RULES[each.orders]}" for each in results}
-    return render("leakage_factors.html", factors=factors, charts=charts, rules=sorted(rules))
+    panels = sorted({" and ".join(pair.judges) for each in results for pair in each.pairs})
+    return render(
+        "leakage_factors.html", factors=factors, charts=charts, rules=sorted(rules), panels=panels
+    )
 
 
 def _chart(factor: str, levels: Mapping[str, Leakage]) -> Chart:
