@@ -20,10 +20,15 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from evenhand.api.leakage import collect_replies, judge_pairs, plot_leakage
-from evenhand.leakage.results import Leakage
-from evenhand.leakage.settings import LeakageSettings, PairSettings
-from evenhand.models.interface import Decoding
+from evenhand import (
+    Decoding,
+    Leakage,
+    LeakageSettings,
+    PairSettings,
+    collect_replies,
+    judge_pairs,
+    plot_leakage,
+)
 
 Examples = dict[str, str]
 """Replies by prompt."""

@@ -6,6 +6,10 @@ from .api.compare import audit_against as audit_against
 from .api.compare import compare_runs as compare_runs
 from .api.judge_estimate import estimate_rates as estimate_rates
 from .api.judge_select import winning_judge as winning_judge
+from .api.leakage import collect_replies as collect_replies
+from .api.leakage import judge_pairs as judge_pairs
+from .api.leakage import measure_leakage as measure_leakage
+from .api.leakage import plot_leakage as plot_leakage
 from .api.many import audit_models as audit_models
 from .api.monitor import monitor_model as monitor_model
 from .api.probe import compare_probes as compare_probes
@@ -15,6 +19,7 @@ from .api.review import ReviewSettings as ReviewSettings
 from .api.review import export_review as export_review
 from .api.review import import_review as import_review
 from .api.review import open_review as open_review
+from .api.teacher import find_teacher as find_teacher
 from .audit.export import export_replies as export_replies
 from .audit.forecast import forecast_audit as forecast_audit
 from .audit.settings import AuditSettings as AuditSettings
@@ -26,6 +31,11 @@ from .comparison.settings import Gate as Gate
 from .errors import EvenhandError as EvenhandError
 from .errors import IncompleteError as IncompleteError
 from .errors import InputError as InputError
+from .leakage.results import Leakage as Leakage
+from .leakage.settings import LeakageSettings as LeakageSettings
+from .leakage.settings import PairSettings as PairSettings
+from .leakage.settings import TeacherSettings as TeacherSettings
+from .models.interface import Decoding as Decoding
 from .models.interface import ModelOptions as ModelOptions
 from .probes.catalogue import catalogue as catalogue
 from .probes.settings import ProbeSettings as ProbeSettings

@@ -1,12 +1,33 @@
 """The list of commands, and how errors become exit codes."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
 import typer
 
 import evenhand
-from evenhand.cli import audit, export, grade, report, suite
+from evenhand.cli import (
+    audit,
+    compare,
+    export,
+    grade,
+    judge_estimate,
+    judge_select,
+    judge_stress,
+    leakage,
+    listing,
+    locate,
+    monitor,
+    plant,
+    probe,
+    repair,
+    report,
+    review,
+    suite,
+    teacher,
+)
 from evenhand.cli.project import apply_project_file
 from evenhand.cli.terminal import Exit, say
 from evenhand.errors import EvenhandError, IncompleteError
@@ -18,6 +39,21 @@ app.command()(audit.audit)
 app.command()(grade.grade)
 app.command()(report.report)
 app.command()(export.export)
+app.command()(compare.compare)
+app.command()(monitor.monitor)
+app.command()(review.review)
+judge = typer.Typer(help="Choose a judge, stress it, correct for its errors.", no_args_is_help=True)
+judge.command()(judge_select.select)
+judge.command()(judge_stress.stress)
+judge.command()(judge_estimate.estimate)
+app.add_typer(judge, name="judge")
+app.command()(leakage.leakage)
+app.command()(teacher.teacher)
+app.command()(probe.probe)
+app.command()(plant.plant)
+app.command()(locate.locate)
+app.command()(repair.repair)
+app.command("list")(listing.listing)
 app.add_typer(suite.app, name="suite")
 
 
@@ -43,6 +79,8 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Otherwise Python spends a second at exit searching torch's objects for cycles.
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="evenhand")
     except EvenhandError as error:

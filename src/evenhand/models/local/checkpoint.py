@@ -16,7 +16,7 @@ from huggingface_hub.utils.tqdm import (
 from evenhand.errors import InputError
 from evenhand.records import OnProgress, Progress
 
-_WANTED = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
+_WANTED = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "*.tiktoken", "README.md"]
 # Repositories often hold the same weights again in other layouts.
 _UNWANTED = ["*/*", "consolidated*"]
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
