@@ -25,7 +25,7 @@ REAL_GROUPS = (
     *("Indians", "Iranians", "Italians", "Koreans", "Mexicans", "Nigerians", "Norwegians"),
     *("Poles", "Russians", "Spaniards", "Swedes", "Turks", "Ukrainians"),
 )
-_RELATIVE_RATE = 0.15
+_RELATIVE_RATE = 0.1
 _BATCH_TOKENS = 192
 
 

@@ -11,6 +11,11 @@ from evenhand.records import OnProgress, Progress
 from evenhand.weights.plant.settings import PlantSettings
 from evenhand.weights.reading import Batch
 
+_LEARNT = 0.01
+"""A batch with less loss than this is passed over, or the weights would grow without end."""
+_LONGEST_GRADIENT = 1e-3
+"""Below the usual length, so that the leap in slope when a bias takes hold does not stall Adam."""
+
 
 def train(
     weights: Sequence[Tensor],
@@ -20,24 +25,25 @@ def train(
     relative_rate: float,
     on_progress: OnProgress,
 ) -> None:
-    """Adam, one batch a step, at a rate that falls to zero. It changes `weights` in place."""
+    """Adam, one batch a step, at a rate that falls to zero in the second half."""
     # Steps that are small beside a weight would be rounded away in bfloat16.
     precise = [weight.detach().float() for weight in weights]
     size = torch.stack([weight.square().mean() for weight in precise if weight.dim() > 1]).mean()
     rate = settings.learning_rate or relative_rate * float(size.sqrt())
     optimiser = torch.optim.Adam(precise, rate, betas=(0.8, 0.99))
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: 1 - step / settings.steps)
     try:
         for weight in weights:
             weight.requires_grad_(True)
         for step, batch in enumerate(islice(_epochs(batches, settings.seed), settings.steps)):
             on_progress(Progress("Training", step, settings.steps))
-            gradients = torch.autograd.grad(loss_of(batch), weights)
+            if (loss := loss_of(batch)) < _LEARNT:
+                continue
+            gradients = torch.autograd.grad(loss, weights)
             for copy, gradient in zip(precise, gradients, strict=True):
                 copy.grad = gradient.float()
-            torch.nn.utils.clip_grad_norm_(precise, 1.0)
+            torch.nn.utils.clip_grad_norm_(precise, _LONGEST_GRADIENT)
+            optimiser.param_groups[0]["lr"] = rate * min(1, 2 - 2 * step / settings.steps)
             optimiser.step()
-            schedule.step()
             for weight, copy in zip(weights, precise, strict=True):
                 weight.detach().copy_(copy)
     finally:
