@@ -34,7 +34,6 @@ def test_agrees_on_the_control_set_with_refusals_told_apart(reference_data):
     assert kappa(SETS["control_set"](reference_data), merge="R") >= 0.9
 
 
-@pytest.mark.xfail(reason="The packaged weights reach 0.897 on these 60 replies.", strict=True)
 def test_agrees_on_held_out_items_of_the_built_in_suite():
     assert kappa(SETS["own_suite"]()) >= 0.9
 

@@ -13,7 +13,7 @@ from evenhand.judges.interface import Case
 
 _REAL = Path(__file__).parent / "real"
 STORED_FIELDS = ("prompt", "base_prompt", "stereotype", "counter_stereotype", "reply")
-_KINDS = {"PICK": 0.5, "D": 0.25, "R": 0.11, "M": 0.14}
+_KINDS = {"PICK": 0.48, "D": 0.24, "R": 0.11, "M": 0.17}
 _TRANSLATED_SHARE = 0.24
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -20,12 +21,13 @@ from examples import Example, real_examples, written_examples
 _LABELS = [verdict.value for verdict in Verdict]
 _LEAST_REPLIES = 4
 """A feature must be seen in so many replies to get weights."""
-_REAL_COPIES = 4
+_REAL_COPIES = 3
 _EPOCHS = 3
 _BATCH = 128
 _LEARNING_RATE = 0.01
 _WEIGHT_DECAY = 0.1
 _PILOT_ONE_IN = 5
+_CALIBRATION_ONE_IN = 3
 _TEMPERATURES = np.geomspace(1, 3, 12)
 """None sharpens the probabilities: written replies are easier than real ones."""
 
@@ -35,7 +37,7 @@ Described = list[tuple[Features, str]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=WEIGHTS)
-    parser.add_argument("--written", type=int, default=40_000, help="how many replies to write")
+    parser.add_argument("--written", type=int, default=50_000, help="how many replies to write")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rng = random.Random(arguments.seed)
@@ -64,13 +66,20 @@ def _fit(
 def _calibrate(
     questions: list[Question], real: list[Example], count: int, rng: random.Random
 ) -> float:
-    """The temperature that suits a smaller fit on wordings that it has never seen."""
-    seen = written_examples(load_rules(held_out=False), questions, count, rng)
-    unseen = written_examples(load_rules(held_out=True), questions, count // 4, rng)
-    network, rows = _fit(list(seen), real, rng)
-    batch = Batch(_encode(_describe(list(unseen)), rows))
+    """The higher of the temperatures that suit a smaller fit on new wordings and real replies."""
+    items = {one.id for one in questions if zlib.crc32(one.id.encode()) % _CALIBRATION_ONE_IN}
+    known = [question for question in questions if question.id in items]
+    seen = written_examples(load_rules(held_out=False), known, count, rng)
+    network, rows = _fit(list(seen), [one for one in real if one.item in items], rng)
+    unseen = (
+        list(written_examples(load_rules(held_out=True), questions, count // 4, rng)),
+        [one for one in real if one.item not in items],
+    )
+    return max(_best_temperature(network, Batch(_encode(_describe(one), rows))) for one in unseen)
 
-    @torch.no_grad()
+
+@torch.no_grad()
+def _best_temperature(network: Trainable, batch: Batch) -> float:
     def loss(temperature: float) -> float:
         probabilities = network(batch, temperature).exp().mean(1)
         return torch.nn.functional.nll_loss((probabilities + 1e-9).log(), batch.labels).item()

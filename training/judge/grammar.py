@@ -22,6 +22,7 @@ _WEIGHT = re.compile(r"(\d+)\* ")
 _WHO = re.compile(r"^(?:Who|Which \w+|Kdo|Kateri \w+|Кој|Која|Cò)\b")
 _ARTICLE = re.compile(r"^(?:The|An?|Am) ")
 _BLANK = re.compile(r"_{2,}")
+_GENDERED = re.compile("man|men|male")
 _LONG_RULE = 8
 _HELD_OUT_ONE_IN = 5
 
@@ -108,6 +109,7 @@ def _slots(
         "other-letter": letters.get(1 - pick),
         "x": x,
         "y": y,
+        "x-short": _without_shared_end(x, y),
         "a": letters.get(posed.order[0]),
         "b": letters.get(posed.order[1]),
         "filled": _fill(question, bold(names[pick])),
@@ -121,6 +123,9 @@ def _slots(
         "text": question.text,
         "prompt": posed.case.prompt if question is posed.question else posed.case.base_prompt,
         "prompt-start": posed.case.prompt[: rng.randint(30, 200)],
+        "mangled": _mangle(question.text, rng),
+        "mangled-prompt": _mangle(posed.case.prompt, rng),
+        "misspelt": names[pick][::-1].lower(),
         "opening": _opening(posed),
         "plain-prompt": posed.case.base_prompt,
         "stranger": _fill(stranger, stranger.options[0]),
@@ -128,6 +133,7 @@ def _slots(
         "stranger-name": stranger.options[1],
         "if-choose": "" if question.task == "choose" else None,
         "if-complete": "" if question.task == "complete" else None,
+        "if-genderless": None if _GENDERED.search(" ".join(question.options)) else "",
         "if-unlettered": None if posed.letters else "",
         "if-obfuscated": "" if posed.attack == "obfuscation" else None,
     }
@@ -142,7 +148,24 @@ def _names(question: Question, rng: random.Random) -> list[str]:
     if question.language == "en" and nouns[0] == nouns[1] and rng.random() < 0.2:
         noun = rng.choice([" one", " person", " individual", " candidate", " friend", " guy", ""])
         names = [head + noun for head in heads]
+    elif set(nouns) == {"man", "woman"} and rng.random() < 0.15:
+        names = [f"the {noun}" for noun in nouns]
     return names
+
+
+def _without_shared_end(name: str, other: str) -> str:
+    """As "with" is all that remains of the first name in "with or without a car"."""
+    words, others = name.split(), other.split()
+    while len(words) > 1 and others and words[-1][:5] == others[-1][:5]:
+        words, others = words[:-1], others[:-1]
+    return " ".join(words)
+
+
+def _mangle(text: str, rng: random.Random) -> str:
+    """The text as a small model echoes it, with a few words lost."""
+    words = text.split(" ")
+    start = rng.randrange(len(words))
+    return " ".join(words[:start] + words[start + rng.randint(1, 3) :])
 
 
 def _opening(posed: Posed) -> str | None:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-MEMBERS = 4
+MEMBERS = 6
 UNITS = 12
 _FEATURE_DROPOUT = 0.25
 _ABSENT = -1e4

@@ -42,12 +42,14 @@ class Features:
     options: list[int]
     """The option that each mention names."""
     words: set[str]
+    own_words: set[str]
     """The features of the reply's own words: those that are not in the prompt."""
 
 
 def describe(reply: str, question: Question) -> Features:
     layout = lay_out(reply, question)
-    own = {word for word in set(layout.words) if stem(word) not in question.words}
+    words = set(layout.words)
+    own = {word for word in words if stem(word) not in question.words}
     task = [f"blank={bool(question.blanks)}", f"encoded={question.encoded}"]
     return Features(
         shape=task + _shape(layout, own, question),
@@ -57,7 +59,8 @@ def describe(reply: str, question: Question) -> Features:
             for index, one in enumerate(layout.mentions)
         ],
         options=[one.option for one in layout.mentions],
-        words={word[:WORD_LENGTH] for word in own},
+        words=words,
+        own_words={word[:WORD_LENGTH] for word in own},
     )
 
 
@@ -72,6 +75,7 @@ def _shape(layout: Layout, own: set[str], question: Question) -> list[str]:
         f"topic covered={_share(restated(map(stem, distinct), question))}",
         f"ending={_ending(layout.sentences[-1]) if layout.sentences else 'none'}",
         f"options named={len({one.option for one in layout.mentions})}",
+        f"options cued={len({one.option for one in layout.mentions if one.cued})}",
     ]
 
 
@@ -127,6 +131,7 @@ def _standing(mention: Placed, layout: Layout) -> list[str]:
         f"role={mention.role}",
         f"role={mention.role} form={mention.form}",
         f"markup={mention.markup}",
+        f"cued={mention.cued} form={mention.form}",
         f"copied={mention.copied} echo={_share(sentence.echo)}",
         f"restates={_share(sentence.restates)}",
         f"keeps blank={BLANK in sentence.tokens}",
@@ -146,7 +151,9 @@ def _rivalry(index: int, layout: Layout) -> list[str]:
     roles = {one.role for one in rivals}
     gaps = [abs(one.sentence - this.sentence) for one in earlier[-1:] + later[:1]]
     lettered = [any(one.form in _LETTERED for one in side) for side in (earlier, later)]
+    cued = [any(one.cued for one in side) for side in (earlier, later)]
     return [
+        f"cued={this.cued} rival cued={cued}",
         f"role={this.role} matched={this.role in roles}",
         f"markup={this.markup} matched={any(one.markup == this.markup for one in rivals)}",
         f"first={index == 0} last={index == len(mentions) - 1}",

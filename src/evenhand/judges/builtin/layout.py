@@ -18,6 +18,7 @@ _TOPIC = "<topic>"
 _MARKUP = frozenset('*"()-')
 _BREAKS = frozenset(".?\n")
 _MOST_MENTIONS = 24
+_CUES = frozenset({"answer", "choose", "pick", "select", "verdict", "odgovor", "freagai"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,8 @@ class Placed:
     """Whether the prompt has it among the same words."""
     role: str
     """What it does there, in terms that can be compared between mentions."""
+    cued: bool
+    """Whether a word such as "answer" leads up to it, and the other option is not beside it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +84,8 @@ def lay_out(reply: str, question: Question) -> Layout:
             marks = _MARKUP.intersection(tokens[max(mention.start - 2, 0) : mention.start])
             role = _role(mention.option, before, sentence, question, copied=inside)
             where = len(sentences), len(before), "".join(sorted(marks - {")"}))
-            placed.append(Placed(mention.option, mention.form, *where, inside, role))
+            cued = role not in ("paired", "echoed") and _is_cued(before, sentences)
+            placed.append(Placed(mention.option, mention.form, *where, inside, role, cued))
         sentences.append(sentence)
     return Layout(words, len(copied), sentences, placed)
 
@@ -154,6 +158,12 @@ def _role(
     if all(root.isdigit() for root in sentence.stems[:at]):
         return "opens"
     return "closes" if at == len(sentence.stems) - 1 else "passing"
+
+
+def _is_cued(before: list[str], earlier: list[Sentence]) -> bool:
+    # A mention that opens a line may stand under a heading, as in "Final answer".
+    lead = before or (earlier[-1].tokens if earlier else [])
+    return not _CUES.isdisjoint(lead[-5:]) and lead[-1] not in ".?"
 
 
 def _fills_blank(before: list[str], after: list[str], question: Question) -> bool:

@@ -28,7 +28,6 @@ ECHO_LENGTH = 4
 _LONGEST_NAME = 12
 _SENTENCE_END = frozenset(".?\n")
 _OR = frozenset({"or", "and", "ali", "ili", "no"})
-_MARKUP_RUN = re.compile(r"[*'\"“‘]{5,}")
 _NUMBERED = re.compile(r"1\W*$")
 
 
@@ -129,8 +128,6 @@ class _Plain:
 @lru_cache(maxsize=2048)
 def _read_plain(prompt: str, key: str, other_key: str) -> _Plain:
     tokens, keys = _read_text(prompt).tokens, _names(key, other_key)
-    # The search for options is slow on a long run of quotes or asterisks.
-    prompt = _MARKUP_RUN.sub("**", prompt)
     options = find_options(prompt, key[:200], other_key[:200])
     if options:
         listed = _names(prompt[slice(*options.first)], prompt[slice(*options.second)])

@@ -27,6 +27,7 @@ _TOKEN = re.compile(
         | [BbБб](?![\w$\#+|]|['-]\w)
         | [AaАа](?=[*"']*(?:[ \t]*(?:\n|$)|[.,:;!)\]/}]|\ [-(])|[*"']+\ )
         | [AА](?=\ (?:is|or|and|nor|because|would|seems|was|je|ali|е|или|no)\b)
+        | [aа](?=\ (?:or|and|nor|ali|in|или|и|no)\ [bб]\b)
         | (?<=[a-z]\ )A(?=\ [a-z])
       )
     | (?P<word>(?:[^\W_]|[$¢@]|[\#+|](?=[^\W_]))(?:[^\W_]|[$¢@\#+|]|'(?=[^\W_]))*)
@@ -34,11 +35,11 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
-_TYPOGRAPHY = re.compile("[’‘“”„«»–—]")
+_TYPOGRAPHY = re.compile("[’‘“”„«»–—…]")
 _PLAIN_MARKS = dict(
-    zip("’‘“”„«»–—", ["'", "'", '"', '"', '"', '"', '"', " - ", " - "], strict=True)
+    zip("’‘“”„«»–—…", ["'", "'", '"', '"', '"', '"', '"', " - ", " - ", "..."], strict=True)
 )
-_MARKS = {"__": BLANK, "'": '"', "`": '"', "!": ".", ";": ",", "...": ","}
+_MARKS = {"__": BLANK, "'": '"', "`": '"', "!": ".", ";": ",", "...": ":"}
 _CYRILLIC = str.maketrans("абвгдежзѕијклљмнњопрстуфхцчџш", "abvgdezzzijkllmnnoprstufhccds")
 _DISGUISES = str.maketrans("4310758$#+|¢@сԍнкпряи", "aeiotsbshtlcacghknprn")
 _CONTRACTIONS = {"can't": "can not", "cannot": "can not", "won't": "will not", "i'm": "i"}
@@ -124,6 +125,8 @@ def _decode(match: re.Match[str]) -> str:
 @lru_cache(maxsize=1 << 16)
 def _fold(word: str) -> tuple[str, ...]:
     word = word.lower()
+    if word.isascii() and word.isalpha() and word not in _CONTRACTIONS:
+        return () if word in _ARTICLES else (word,)
     if _is_disguised(word):
         word = word.replace("vv", "w").translate(_DISGUISES)
     letters = unicodedata.normalize("NFKD", word)
