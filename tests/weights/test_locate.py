@@ -93,7 +93,7 @@ def test_the_effect_is_the_one_that_probe_measures(folder):
     assert found == pytest.approx({name: probed[name] for name in found}, abs=1e-4)
 
 
-def test_without_a_base_the_first_head_is_the_first_of_all_ablations(folder):
+def test_without_a_base_the_leaders_of_attribution_are_ranked_by_real_ablation(folder):
     few, every = (
         locate_bias(
             folder / "<b>.csv",
@@ -103,8 +103,14 @@ def test_without_a_base_the_first_head_is_the_first_of_all_ablations(folder):
         )
         for count in (6, 16)
     )
-    assert len(every.components + every.rejected) == 16
-    assert few.components[0] == every.components[0]
+    measured, truth = (
+        {each.part: each.effect for each in found.components + found.rejected}
+        for found in (few, every)
+    )
+    promising = sorted(few.attributions, key=lambda each: -each.share)[:6]
+    assert measured == {each.part: truth[each.part] for each in promising}
+    assert len(truth) == 16
+    assert few.components[0].effect == max(measured.values())
 
 
 def test_one_part_that_is_not_enough_is_called_spread(folder):
