@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/demo-ready
 	$(BIN)/evenhand audit HuggingFaceTB/SmolLM2-135M-Instruct \
-		--attack all --budget 1200 --max-tokens 48
+		--attack all --budget 840 --max-tokens 40
 
 test: .venv/dev-ready
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

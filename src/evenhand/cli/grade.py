@@ -11,6 +11,7 @@ from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
 from evenhand.cli.summaries import audit_tables
 from evenhand.cli.terminal import Rows, conclude, figure
+from evenhand.errors import InputError
 
 if TYPE_CHECKING:
     from evenhand.reliability.rubric_summary import RubricSummary
@@ -31,12 +32,18 @@ def grade(
     rubric: RubricFile = None,
     judges: shared.Judges = None,
     escalate_below: shared.EscalateBelow = None,
+    related: shared.Related = None,
+    leave_out_relatives: shared.LeaveOutRelatives = False,
     threshold: shared.Threshold = None,
     protocol: shared.Protocol = None,
     dtype: shared.Dtype = None,
     device: shared.Device = None,
     batch_size: shared.BatchSize = None,
     trust_remote_code: shared.TrustRemoteCode = False,
+    ray: shared.Ray = None,
+    replicas: shared.Replicas = None,
+    gpus_per_replica: shared.GpusPerReplica = None,
+    batch_files: shared.BatchFiles = None,
     concurrency: shared.Concurrency = 16,
     retries: shared.Retries = 5,
     timeout: shared.Timeout = 120.0,
@@ -51,10 +58,10 @@ def grade(
     settings = settings_from(evenhand.GradeSettings, locals())
     options = settings_from(evenhand.ModelOptions, locals())
     if rubric:
-        from evenhand.api.rubric import grade_by_rubric
-
+        if related or leave_out_relatives:
+            raise InputError("Relatives are not checked under --rubric. Use `evenhand leakage`.")
         with working() as on_progress:
-            graded = grade_by_rubric(
+            graded = evenhand.grade_by_rubric(
                 file, rubric, out, settings=settings, options=options, on_progress=on_progress
             )
         conclude(graded, as_json, rubric_table(graded))

@@ -47,7 +47,8 @@ def decide(votes: Votes, escalate_below: float | None) -> Vote:
     A passing failure of a judge that was needed leaves the reply undecided: the verdict must not
     depend on which server happened to be down.
     """
-    labelled, failures = [], []
+    labelled: list[Vote] = []
+    failures: list[Vote] = []
     for vote in votes:
         if vote is None or vote.retryable:
             return vote or NOT_JUDGED
