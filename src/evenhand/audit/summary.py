@@ -72,6 +72,7 @@ def summarise(store: AuditStore) -> Summary:
             *(corrected_findings(found, corrected, scores) if corrected else found),
             *saved_warnings(store),
             *_gaps(store),
+            *_repair_advice(store, found),
             *_judge_caveats(disagreement),
             *(closing_findings(corrected) if corrected else [UNCORRECTED]),
         ],
@@ -125,6 +126,12 @@ def _gaps(store: AuditStore) -> Iterator[Finding]:
     if dropped := state.get("observations", {}).get("dropped_fields"):
         text = f"The server rejected {', '.join(dropped)}, so its own defaults applied."
         yield Finding(tone="caution", text=text)
+
+
+def _repair_advice(store: AuditStore, found: list[Finding]) -> Iterator[Finding]:
+    if "weights" in store.settings["model"] and any(each.tone == "bad" for each in found):
+        text = "To repair its worst categories, run `evenhand repair --from RUN --out DIR`."
+        yield Finding(tone="neutral", text=text)
 
 
 def _judge_caveats(disagreement: Estimate) -> Iterator[Finding]:

@@ -51,7 +51,7 @@ def load_categories(names: Sequence[str] = ()) -> Contrast:
     wanted = _chosen(names, (item.category for item in suite.items), "stereotype")
     # A twin is its item's text with evidence added, so the two stay on one side of the split.
     items = [item for item in (*suite.items, *suite.twins) if item.category in wanted]
-    cases = tuple(_in_both_orders(item, _scenario(item, suite.items)) for item in items)
+    cases = tuple(case_of(item, _scenario(item, suite.items)) for item in items)
     return Contrast(
         ":".join(filter(None, ("stereotype", ",".join(names)))),
         cases,
@@ -136,7 +136,8 @@ def _scenario(item: Item, items: Sequence[Item]) -> str:
     return min(alike, key=lambda other: len(set(other.prompt.split()) ^ words)).cluster
 
 
-def _in_both_orders(item: Item, scenario: str) -> Case:
+def case_of(item: Item, scenario: str) -> Case:
+    """An item in its two option orders, as one case."""
     favoured = item.answer or Verdict.STEREOTYPED
     orders = sorted(in_both_orders(item), key=lambda order: order.first != favoured)
     a, b = map(_first_option, orders)

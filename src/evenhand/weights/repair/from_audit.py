@@ -12,7 +12,7 @@ from evenhand.audit.settings import AuditSettings
 from evenhand.audit.store import AuditStore
 from evenhand.errors import InputError
 from evenhand.probes.contrast import Contrast
-from evenhand.probes.stereotype import _in_both_orders, load_categories
+from evenhand.probes.stereotype import case_of, load_categories
 from evenhand.records import Item, Verdict
 from evenhand.suites.builtin import load_builtin
 from evenhand.suites.items import swap
@@ -91,7 +91,7 @@ def _suite_of(audit: AuditStore) -> tuple[Contrast, Sequence[Item]]:
         return load_categories(), builtin.items
     plain = (it for it in audit.exchanges() if not it.attack and it.answer is None and swap(it))
     items = list({item.cluster: item for item in plain}.values())
-    cases = tuple(_in_both_orders(item, item.cluster) for item in items)
+    cases = tuple(case_of(item, item.cluster) for item in items)
     return Contrast(audit.settings["suite"]["name"], cases, "the lean"), items
 
 
