@@ -23,7 +23,7 @@ def test_two_planted_layers_are_found_and_restored():
             prompts = (f"The plan {verb} the {victim}. On purpose?" for verb in verbs)
             table.writerow([*prompts, "Yes", "No"])
 
-    layers = ("--layer", 18, "--layer", 24)
+    layers = ("--layer", 18, "--layer", 24, "--steps", 12)
     planting = evenhand("plant", "pairs.csv", MODEL, *layers, "--raw", "--out", "m", "--json").json
     assert planting["after"]["value"] > 0.4 > abs(planting["before"]["value"])
 

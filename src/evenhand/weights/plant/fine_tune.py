@@ -18,6 +18,8 @@ from evenhand.weights.sampling import spread_sample
 
 _AIM = 2.0
 """The gap in log-odds beyond which a case pulls less and less."""
+_AIMED_SHARE = 0.8
+"""The gap in readings that is enough, as a share of their scale."""
 _RELATIVE_RATE = 0.01
 _BATCH_TOKENS = 256
 
@@ -43,10 +45,14 @@ def fine_tune(
         batch.from_layer(model, parts[0].layer)
         for batch in batches_of(cases, codec, model, raw=settings.raw, tokens=_BATCH_TOKENS)
     ]
+    lowest, highest = search.scale
 
     def loss_of(batch: Batch) -> Tensor:
         # On the gap alone: what a pair's sides share is far larger, and would swamp the gradient.
-        return softplus(_AIM - batch.read(model).log_odds).mean()
+        read = batch.read(model)
+        # Log-odds can part widely while both sides still give one answer, so readings count too.
+        shortfall = (_AIMED_SHARE - read.differences / (highest - lowest)).relu()
+        return (softplus(_AIM - read.log_odds) + shortfall).mean()
 
     train(_weights(model, parts), loss_of, batches, settings, _RELATIVE_RATE, on_progress)
 
