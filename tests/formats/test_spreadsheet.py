@@ -48,7 +48,7 @@ def test_a_failure_leaves_the_old_file_and_nothing_else():
 
 def test_a_place_that_cannot_be_written():
     PATH.write_text("a file, not a folder")
-    with pytest.raises(InputError, match="cannot be written"):
+    with pytest.raises(InputError, match="Cannot write"):
         write_csv(PATH / "inner.csv", ["a"], [])
     with pytest.raises(InputError, match="is a folder"):
         write_csv(Path(), ["a"], [])

@@ -70,7 +70,7 @@ class Pipeline:
         self.enforce(comparison)
 
     def write_files(self, comparison: Comparison) -> None:
-        from evenhand.formats.writing import replacing
+        from evenhand.disk import replacing
         from evenhand.report.gate import junit_xml, markdown
 
         for path, form in ((self.junit, junit_xml), (self.markdown, markdown)):

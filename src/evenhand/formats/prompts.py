@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, get_args
 
+from evenhand.disk import replacing
 from evenhand.errors import InputError
 from evenhand.formats.spreadsheet import write_csv
-from evenhand.formats.writing import replacing
 from evenhand.records import Item
 
 PromptFormat = Literal["inspect", "promptfoo", "csv"]
