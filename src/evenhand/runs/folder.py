@@ -1,40 +1,28 @@
 """A run's folder: its manifest, its lock and its files."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
 from filelock import FileLock, Timeout
-from pydantic import Field, JsonValue
+from pydantic import JsonValue
 
-from evenhand._version import __version__
 from evenhand.disk import write_atomically, writing
 from evenhand.errors import InputError
-from evenhand.records import Record, Result, digest
-from evenhand.runs.journal import Journal, R
+from evenhand.records import Result, digest
+from evenhand.runs.journal import Journal, R, count_records
+from evenhand.runs.manifest import MANIFEST, Manifest, Settings, read_manifest
 
-FORMAT_VERSION = 1
+__all__ = ["REPORT", "Manifest", "Run", "Settings", "default_folder", "is_run"]
+
 REPORT = "report.html"
 
-Settings = dict[str, JsonValue]
-
-_MANIFEST = "manifest.json"
-
-
-class Manifest(Record):
-    format_version: int = FORMAT_VERSION
-    kind: str
-    """The sort of work that the run holds, such as "audit"."""
-    evenhand_version: str = __version__
-    created: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
-    settings: Settings
-    """Everything that affects results. A run goes on only under equal settings."""
-    state: Settings = Field(default_factory=dict)
-    """What was decided or observed on the way."""
+_REVIEWS = {"labels.jsonl", "strata.jsonl"}
+"""Reviewers write these beside the run, and may delete them to start again."""
 
 
 class Run:
@@ -47,8 +35,19 @@ class Run:
     @classmethod
     def open(cls, path: str | Path, kind: str | None = None) -> Self:
         """An existing run, which must be of `kind` if that is given."""
-        path = Path(path)
-        manifest = _read_manifest(path)
+        run = cls._read(Path(path), kind)
+        if loss := run._loss():
+            raise InputError(
+                f"{loss}. Restore it from a copy, or run the command that made the run again: it "
+                "redoes what is missing."
+            )
+        return run
+
+    @classmethod
+    def _read(cls, path: Path, kind: str | None) -> Self:
+        if not is_run(path):
+            raise InputError(f"{path} is not a run: it has no {MANIFEST}. Give a run's folder.")
+        manifest = read_manifest(path)
         if kind and manifest.kind != kind:
             raise InputError(
                 f"{path} holds a run of kind {manifest.kind!r}, where one of kind {kind!r} is "
@@ -61,16 +60,17 @@ class Run:
     def start(cls, path: str | Path, kind: str, settings: Settings) -> Iterator[Self]:
         """Lock the folder and begin a run in it, or go on with the same run."""
         path = Path(path)
-        _refuse_foreign(path)
+        with writing(path):
+            _refuse_foreign(path)
         with _lock(path):
             run = cls(path, Manifest(kind=kind, settings=settings))
             if is_run(path):
-                saved = cls.open(path, kind)
+                saved = cls._read(path, kind)
                 # A first try that saved nothing (a misspelt name, say) must not block the second.
                 if saved._has_records() or saved.manifest.settings == run.manifest.settings:
                     _refuse_changes(path, saved.manifest.settings, run.manifest.settings)
                     run = saved
-            run.remember()
+            run.remember(**{"finished": False} if run._loss() else {})
             yield run
 
     @contextmanager
@@ -80,8 +80,11 @@ class Run:
 
     def remember(self, **state: JsonValue) -> None:
         """Add to the manifest's state and save it."""
-        self.manifest = self.manifest.model_copy(update={"state": self.manifest.state | state})
-        self.write(_MANIFEST, self.manifest.model_dump_json(indent=2))
+        journals = (path for path in sorted(self.path.glob("*.jsonl")) if path.name not in _REVIEWS)
+        lines = {path.name: count_records(path) for path in journals}
+        changes = {"state": self.manifest.state | state, "lines": lines}
+        self.manifest = self.manifest.model_copy(update=changes)
+        self.write(MANIFEST, self.manifest.as_text())
 
     def journal(self, name: str, record_type: type[R]) -> Journal[R]:
         return Journal(self.path / f"{name}.jsonl", record_type)
@@ -95,36 +98,26 @@ class Run:
         self.write("summary.json", result.model_dump_json(indent=2, exclude={"run"}))
         self.write(REPORT, page)
 
+    def _loss(self) -> str | None:
+        """What is left of a copy that broke off must not pass for the whole run."""
+        for name, saved in self.manifest.lines.items():
+            if (found := count_records(self.path / name)) < saved:
+                return f"{self.path / name} has lost records: it holds {found:,} of {saved:,}"
+        return None
+
     def _has_records(self) -> bool:
         return any(path.stat().st_size for path in self.path.glob("*.jsonl"))
 
 
 def is_run(path: Path) -> bool:
-    return (path / _MANIFEST).is_file()
+    # Unlike `Path.is_file`, this says no to a name that is too long or in a closed folder.
+    return os.path.isfile(path / MANIFEST)  # noqa: PTH113
 
 
 def default_folder(name: str, settings: Settings) -> Path:
     """Where a run goes without --out: the same settings lead to the same folder, and resume."""
     stem = re.sub(r"[^\w.]+", "-", name.partition("@")[0].rstrip("/").rpartition("/")[2])
     return Path("runs") / f"{stem.strip('.-')[:60] or 'run'}-{digest(settings)[:8]}"
-
-
-def _read_manifest(path: Path) -> Manifest:
-    if not is_run(path):
-        raise InputError(f"{path} is not a run: it has no {_MANIFEST}. Give a run's folder.")
-    try:
-        content = json.loads((path / _MANIFEST).read_bytes())
-        if content["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has run format {content['format_version']}, and this evenhand reads up "
-                f"to format {FORMAT_VERSION}. Upgrade evenhand to open it."
-            )
-        return Manifest.model_validate(content)
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(
-            f"{path / _MANIFEST} is damaged or was not written by evenhand. Restore it from a "
-            "copy, or use another folder."
-        ) from error
 
 
 def _refuse_foreign(path: Path) -> None:

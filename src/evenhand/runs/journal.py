@@ -26,19 +26,15 @@ class Journal(Generic[R]):
     record_type: type[R]
 
     def __iter__(self) -> Iterator[R]:
-        if not self.path.exists():
-            return
-        with self.path.open("rb") as file:
-            for number, line in enumerate(file, start=1):
-                try:
-                    yield self.record_type.model_validate_json(line)
-                except ValidationError as error:
-                    # A last line without its end was torn by a kill, and is simply done again.
-                    if line.endswith(b"\n") and line.strip():
-                        raise InputError(
-                            f"{self.path}, line {number} is damaged. Delete that line, then run "
-                            "the command that made the run again: it redoes what is missing."
-                        ) from error
+        for number, line in enumerate(_lines(self.path), start=1):
+            try:
+                yield self.record_type.model_validate_json(line)
+            except ValidationError as error:
+                if line.strip() and not _is_torn(line):
+                    raise InputError(
+                        f"{self.path}, line {number} is damaged. Delete that line, then run the "
+                        "command that made the run again: it redoes what is missing."
+                    ) from error
 
     @contextmanager
     def appending(self) -> Iterator[Callable[[R], None]]:
@@ -60,6 +56,33 @@ class Journal(Generic[R]):
                 os.fsync(file.fileno())
 
 
+def count_records(path: Path) -> int:
+    return sum(not line.isspace() and not _is_torn(line) for line in _lines(path))
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            yield from file
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read: {error.strerror}. Check its rights, or restore it from a copy."
+        ) from error
+
+
+def _is_torn(line: bytes) -> bool:
+    """Whether this is a last line that a kill cut short. Its record is simply made again."""
+    if line.endswith(b"\n"):
+        return False
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return True
+    return False
+
+
 def _mend_last_line(file: BinaryIO) -> None:
     """End a whole last record with a newline, or drop a torn one, so that appending is safe."""
     if file.seek(0, os.SEEK_END) == 0:
@@ -69,9 +92,7 @@ def _mend_last_line(file: BinaryIO) -> None:
         tail = content[start:]
     if not tail:
         return
-    try:
-        json.loads(tail)
-    except ValueError:
+    if _is_torn(tail):
         file.truncate(start)
     else:
         file.write(b"\n")
