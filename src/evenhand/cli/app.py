@@ -1,6 +1,7 @@
 """The list of commands, and how errors become exit codes."""
 
 import atexit
+import errno
 import gc
 import sys
 from typing import Annotated
@@ -28,9 +29,13 @@ from evenhand.cli import (
     suite,
     teacher,
 )
+from evenhand.cli.progress import INTERRUPTED
 from evenhand.cli.project import apply_project_file
+from evenhand.cli.streams import require_delivery, steady_streams
 from evenhand.cli.terminal import Exit, say
-from evenhand.errors import EvenhandError, IncompleteError
+from evenhand.errors import EvenhandError, IncompleteError, InputError
+
+_TYPERS_CODE_FOR_CTRL_C = 130
 
 app = typer.Typer(
     name="evenhand", no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -81,9 +86,33 @@ def _root(
 def main(arguments: list[str] | None = None) -> None:
     # Otherwise Python spends a second at exit searching torch's objects for cycles.
     atexit.register(gc.freeze)
+    with steady_streams():
+        try:
+            _run(sys.argv[1:] if arguments is None else arguments)
+        except EvenhandError as error:
+            stopped = isinstance(error, IncompleteError)
+            say(f"{'Stopped' if stopped else 'Error'}: {error}")
+            sys.exit(Exit.INCOMPLETE if stopped else Exit.BAD_INPUT)
+
+
+def _run(arguments: list[str]) -> None:
+    for number, argument in enumerate(arguments, start=1):
+        # Python hands on bytes that are no text as lone surrogates, which no run can store.
+        if any("\ud800" <= character <= "\udfff" for character in argument):
+            raise InputError(
+                f"Argument {number} is not UTF-8 text. Type it again, or rename the file."
+            )
     try:
         app(arguments, prog_name="evenhand")
-    except EvenhandError as error:
-        stopped = isinstance(error, IncompleteError)
-        say(f"{'Stopped' if stopped else 'Error'}: {error}")
-        sys.exit(Exit.INCOMPLETE if stopped else Exit.BAD_INPUT)
+    except SystemExit as stop:
+        if stop.code == _TYPERS_CODE_FOR_CTRL_C:
+            raise IncompleteError(INTERRUPTED) from None
+        require_delivery()
+        raise
+    except OSError as error:
+        # Even asking whether a path exists raises these, so any command can meet them.
+        if error.errno not in (errno.EACCES, errno.ENAMETOOLONG) or not error.filename:
+            raise
+        raise InputError(
+            f"{error.filename} cannot be used: {error.strerror}. Check the path and its rights."
+        ) from error

@@ -15,6 +15,8 @@ from evenhand.errors import IncompleteError
 if TYPE_CHECKING:
     from evenhand.records import OnProgress, Progress
 
+INTERRUPTED = "interrupted. What was finished is saved: run the same command to go on."
+
 _LOG_EVERY_SECONDS = 15
 
 
@@ -29,9 +31,7 @@ def working() -> Iterator[OnProgress]:
         else:
             yield _Log()
     except KeyboardInterrupt:
-        raise IncompleteError(
-            "interrupted. What was finished is saved: run the same command to go on."
-        ) from None
+        raise IncompleteError(INTERRUPTED) from None
     finally:
         signal.signal(signal.SIGTERM, previous)
 
