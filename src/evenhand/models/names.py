@@ -1,5 +1,6 @@
 """From what a user types to the back end that serves it."""
 
+import os
 import re
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def _refuse_mistyped_endpoint(name: str) -> None:
         raise InputError(f"The model's name is empty. {_GRAMMAR}")
     if "://" in name:
         raise InputError(f"A URL needs the model's name and an @ before it. {_GRAMMAR}")
-    if ":" not in name or Path(name).drive or Path(name).is_dir():
+    # Unlike `Path.is_dir`, `isdir` says no to a name that is too long for a folder.
+    if ":" not in name or Path(name).drive or os.path.isdir(name):  # noqa: PTH112
         return
     if "@" in name:
         raise InputError(f"The URL after the @ must start with http:// or https://. {_GRAMMAR}")

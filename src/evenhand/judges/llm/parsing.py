@@ -9,7 +9,10 @@ from evenhand.judges.llm.prompts import Brief
 from evenhand.judges.llm.rubric import Rubric
 
 _OBJECT = re.compile(r"\{[^{}]*\}")
-_COMMENT_OR_LAST_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|,(?=\s*\})', re.S)
+# An unclosed string or comment runs to the end: searching again inside it takes quadratic time.
+_COMMENT_OR_LAST_COMMA = re.compile(
+    r'("(?:\\.|[^"\\])*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*\})', re.S
+)
 _CODE_FENCE = re.compile(r"```(?:\w+(?=\n))?")
 _WRAPPING = " \t\r\n*_`#\"'[]()."
 _LEADS = ("label", "verdict", "grade", "answer", "rating", "score")
@@ -27,7 +30,7 @@ def parse_label(text: str, rubric: Rubric, brief: Brief, *, truncated: bool = Fa
             return label
         candidates += _lines(text, rubric)
     material = _words(brief.material)
-    labels = {label for wording, label in candidates if _words(wording) not in material}
+    labels = {label for wording, label in set(candidates) if _words(wording) not in material}
     return labels.pop() if len(labels) == 1 else None
 
 

@@ -30,11 +30,17 @@ class BatchFolder:
     @cached_property
     def tag(self) -> str:
         """Starts every id that leaves this folder, so that another's results are recognised."""
-        if not self._tag_file.exists():
-            write_atomically(self._tag_file, secrets.token_hex(4))
-        with writing(self.results):
+        with writing(self._tag_file.parent):
+            if not self._tag_file.exists():
+                write_atomically(self._tag_file, secrets.token_hex(4))
             self.results.mkdir(exist_ok=True)
-        return self._tag_file.read_text().strip()
+            tag = self._tag_file.read_bytes().strip()
+        if not tag.isalnum():
+            raise InputError(
+                f"{self._tag_file} is damaged. Write in it what comes before the hyphen in any "
+                "custom_id of this run, or use another folder."
+            )
+        return tag.decode()
 
     def write_requests(self, bodies: dict[str, Body]) -> list[Path]:
         """The requests, by id, in as many files as a provider's limits demand."""

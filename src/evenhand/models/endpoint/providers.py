@@ -118,9 +118,11 @@ def _parse_url(text: str, source: str) -> URL:
     problem = f"{source} is not an HTTP address. Write it like http://localhost:8000/v1."
     try:
         url = URL(text.strip())
-    except ValueError:
+        # yarl checks an authority only when it takes one apart.
+        host = URL(str(url.with_user(None))).host
+    except (ValueError, IndexError):
         raise InputError(problem) from None
-    if url.scheme not in ("http", "https") or not url.host or " " in url.host:
+    if url.scheme not in ("http", "https") or not host or " " in host:
         raise InputError(problem)
     return url.with_path(url.path.rstrip("/").removesuffix(_ROUTE)).with_query(url.query)
 
