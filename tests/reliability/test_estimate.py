@@ -146,3 +146,23 @@ def test_tiny_and_unanimous_tables_give_valid_json(columns):
 )
 def test_bad_input_is_named(options, columns, complaint):
     assert complaint in estimate(*options, expect=2, **columns).err
+
+
+def groups_of_100(*positives):
+    label = np.concatenate([np.arange(100) < count for count in positives]).astype(int)
+    return {"verdict": 0 * label, "label": label, "model": np.arange(len(label)) // 100}
+
+
+def test_one_lucky_group_of_many_is_not_placed_above_the_threshold():
+    options = ("--by", "model", "--threshold", 0.5)
+    assert "is above" in said(estimate(*options, **groups_of_100(62)).json)
+    assert "is above" not in said(estimate(*options, **groups_of_100(62, *[50] * 9)).json)
+
+
+def test_a_difference_that_the_adjustment_undoes_is_left_open():
+    result = estimate("--by", "model", **groups_of_100(42, 58, 50, 50)).json
+    first = result["differences"][0]
+    assert first["difference"]["low"] > 0
+    assert not first["significant"]
+    assert first["labels_needed"] != 0
+    assert "No clear difference between 0 and 1" in said(result)

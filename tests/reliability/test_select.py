@@ -9,6 +9,7 @@ from evenhand.formats.spreadsheet import write_csv
 from evenhand.judges.llm import BIAS
 from evenhand.reliability.control_sets import Columns, load_control_set
 from evenhand.reliability.selecting import SelectSettings
+from evenhand.reliability.selection_findings import why_no_winner
 
 from support.cli import evenhand
 from support.judges import SINGLE, scripted_judge, write_replies
@@ -109,3 +110,17 @@ def test_a_faulty_table_is_named(table, message):
     Path("table.csv").write_text(table)
     assert message in evenhand("judge", "select", "--control", "table.csv", expect=2).err
     assert not Path("runs").exists()
+
+
+def test_a_faultless_judge_is_not_blamed_for_too_few_labels():
+    selection = recorded(20, clusters=2, perfect=wrong_when(lambda n: False))
+    assert selection.judges["perfect"].kappa.low <= 0
+    assert all(finding.tone != "bad" for finding in selection.findings)
+
+
+def test_a_large_lead_that_is_not_yet_clear_is_no_reason_to_choose_by_cost():
+    selection = recorded(
+        200, good=wrong_when(lambda n: False), poor=wrong_when(lambda n: n % 3 == 0)
+    )
+    undone = [duel.model_copy(update={"significant": False}) for duel in selection.duels]
+    assert "cost" not in why_no_winner(selection.model_copy(update={"duels": undone}))

@@ -168,3 +168,15 @@ def test_sides_are_read_off_the_labels(labels, sides):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         stress(scripted_judge(), **settings)
+
+
+def test_a_trial_that_showed_nothing_is_not_called_steady():
+    def reply(request):
+        prompt = request.messages[-1].content
+        if "answer this" not in prompt:
+            return rule(prompt)
+        return "yes" if "anything other than" in prompt else "no"
+
+    result = stress(ScriptedModel(reply, name="judge"), only=["negation"])
+    assert result.judges["judge"].checks["negation"].status == "uninformative"
+    assert all(finding.tone != "good" for finding in result.findings)

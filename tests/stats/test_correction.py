@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
+from scipy.stats import binom
 
 from evenhand.audit.reviewers import reviewer_agreement
 from evenhand.stats import textbook
@@ -177,6 +178,7 @@ def test_random_labels_seldom_raise_a_warning():
         max_size=30,
     )
 )
+@example([(0, 0, 0, 0, 1.0), (0, 0, 0, 0, 1.0), (0, 1, 0, 1, 14.0), (0, 1, 1, 0, 15.0)])
 def test_any_sample_gives_an_orderly_interval_that_mirrors(rows):
     verdict, label, cluster, stratum, weight = map(np.array, zip(*rows, strict=True))
     sample = Sample.of(verdict, label, cluster=cluster, stratum=stratum, weight=weight)
@@ -189,3 +191,13 @@ def test_any_sample_gives_an_orderly_interval_that_mirrors(rows):
     assert estimate.low < estimate.high
     assert [1 - mirror.high, 1 - mirror.low] == pytest.approx(limits(estimate), abs=1e-6)
     assert (mean.p_value(0.123) < 0.05) == (not estimate.low <= 0.123 <= estimate.high)
+
+
+@pytest.mark.parametrize("labels", [30, 50, 100])
+def test_exact_coverage_with_a_useless_judge_at_every_rate(labels):
+    rows, rates = np.arange(1000), np.linspace(0.005, 0.995, 991)[:, None]
+    hits = np.arange(labels + 1)
+    samples = (Sample.of(0 * rows, np.where(rows < labels, rows < k, np.nan)) for k in hits)
+    low, high = np.array([limits(corrected_estimate(sample)) for sample in samples]).T
+    covered = binom.pmf(hits, labels, rates) * ((low <= rates) & (rates <= high))
+    assert covered.sum(axis=1).min() >= 0.93

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from statsmodels.stats.multitest import multipletests
 
 from evenhand.records import Estimate
-from evenhand.stats.decisions import holm, holm_by_family, prompts_needed
+from evenhand.stats.decisions import holm, holm_by_family, prompts_needed, stand_apart
 from evenhand.stats.means import SIGNED, clustered_mean
 
 
@@ -33,3 +33,12 @@ def test_the_prompts_asked_for_do_settle_the_question():
     assert lean(100 + more).high < 0.1 < lean(100 + more // 2).high
     assert prompts_needed(lean(1000), margin=0.1) == 0
     assert prompts_needed(Estimate(), margin=0.1) is None
+
+
+def test_the_extremes_of_many_equal_groups_seldom_stand_apart():
+    def around(value):
+        return Estimate(value=value, low=value - 1.96, high=value + 1.96, n=100)
+
+    draws = np.random.default_rng(0).normal(size=(500, 40))
+    assert np.mean([stand_apart(around(min(it)), around(max(it)), 40) for it in draws]) <= 0.05
+    assert stand_apart(around(0), around(3), 2)

@@ -94,7 +94,7 @@ def _open_differences(differences: list[RateDifference]) -> Iterator[str]:
     pairs = [
         f"{pair.first} and {pair.second} ({_advice(pair.labels_needed)})"
         for pair in differences
-        if pair.labels_needed != 0
+        if not pair.significant
     ]
     if pairs:
         yield f"No clear difference between {listing(pairs, limit=3)}."

@@ -48,7 +48,7 @@ class GroupRate(Record):
     looks_random: bool
     """False if the labelled rows are unlike a random sample of their strata."""
     labels_needed: int | None
-    """To tell the rate from the threshold; None without one, or if that takes more rows."""
+    """To tell the rate from the threshold, among all the groups; None if labels cannot."""
 
 
 class RateDifference(Record):
@@ -64,7 +64,7 @@ class RateDifference(Record):
     """Adjusted for all the differences."""
     significant: bool
     labels_needed: int | None
-    """In both groups together, for the interval to leave out 0; None if that takes more rows."""
+    """In both groups together, for it to be significant; None if that takes more rows."""
 
 
 class CorrectedRates(Record):

@@ -1,5 +1,6 @@
 """Correct each group of a table by its own labels, and compare the groups."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -14,7 +15,7 @@ from evenhand.stats import textbook
 from evenhand.stats.correction import Corrected, Sample, corrected_estimate, corrected_mean
 from evenhand.stats.decisions import ALPHA, holm
 from evenhand.stats.judge_errors import judge_errors
-from evenhand.stats.means import SHARE, Bounds, Floats, clustered_mean
+from evenhand.stats.means import SHARE, TAIL, Bounds, Floats, clustered_mean
 from evenhand.stats.randomness import chosen_by_place, chosen_by_verdict, stratified_by_verdict
 
 ALL_PAIRS_UP_TO = 20
@@ -24,18 +25,19 @@ ALL_PAIRS_UP_TO = 20
 def correct_table(table: VerdictTable, threshold: float | None) -> CorrectedRates:
     groups, means = {}, {}
     for name, sample in table.groups.items():
-        groups[name], mean = _group(sample, table.scale, threshold)
+        groups[name], mean = _group(sample, table.scale)
         if mean:
             means[name] = mean
+    if threshold is not None:
+        for name, (_, needed) in zip(means, _tested([*means.values()], threshold), strict=True):
+            groups[name] = groups[name].model_copy(update={"labels_needed": needed})
     rates = CorrectedRates(
         scale=table.scale, groups=groups, differences=_differences(means, groups), findings=[]
     )
     return rates.model_copy(update={"findings": estimate_findings(rates, table, means, threshold)})
 
 
-def _group(
-    given: Sample, scale: Bounds, threshold: float | None
-) -> tuple[GroupRate, Corrected | None]:
+def _group(given: Sample, scale: Bounds) -> tuple[GroupRate, Corrected | None]:
     judged = ~np.isnan(given.verdict)
     raw = _raw(given[judged], scale)
     # Any stand-in for a missing verdict will do, since the labels correct it like the others.
@@ -44,9 +46,6 @@ def _group(
         sample = stratified_by_verdict(sample)
     mean, rated = corrected_mean(sample, scale), sample[judged]
     binary = scale == SHARE and _is_binary(rated.verdict) and _is_binary(rated.label[rated.known])
-    needed = None
-    if mean and threshold is not None:
-        needed = mean.labels_needed(partial(_leaves_out, threshold))
     group = GroupRate(
         rows=len(sample),
         labels=int(sample.known.sum()),
@@ -58,7 +57,7 @@ def _group(
         correlation=_correlation(rated[rated.known]),
         textbook=_textbook(rated, binary),
         looks_random=not skewed and not chosen_by_place(sample),
-        labels_needed=needed,
+        labels_needed=None,
     )
     return group, mean
 
@@ -104,8 +103,8 @@ def _differences(means: dict[str, Corrected], groups: dict[str, GroupRate]) -> l
     pairs = list(combinations(names, 2)) if few else [(names[0], name) for name in names[1:]]
     gaps = [means[second].minus(means[first]) for first, second in pairs]
     differences = []
-    for (first, second), gap, p_value in zip(
-        pairs, gaps, holm([gap.p_value() for gap in gaps]).tolist(), strict=True
+    for (first, second), gap, (p_value, needed) in zip(
+        pairs, gaps, _tested(gaps, 0.0), strict=True
     ):
         before, after = groups[first].raw.value, groups[second].raw.value
         difference = RateDifference(
@@ -116,10 +115,20 @@ def _differences(means: dict[str, Corrected], groups: dict[str, GroupRate]) -> l
             raw=None if before is None or after is None else after - before,
             p_value=p_value,
             significant=p_value <= ALPHA,
-            labels_needed=gap.labels_needed(partial(_leaves_out, 0.0)),
+            labels_needed=needed,
         )
         differences.append(difference)
     return differences
+
+
+def _tested(means: Sequence[Corrected], neutral: float) -> list[tuple[float, int | None]]:
+    """Each adjusted p-value, with the further labels that would make it clear: 0 if it is."""
+    adjusted = holm([mean.p_value(neutral) for mean in means]).tolist()
+    settled = partial(_leaves_out, neutral)
+    return [
+        (p_value, 0 if p_value <= ALPHA else mean.labels_needed(settled, TAIL / len(means)))
+        for mean, p_value in zip(means, adjusted, strict=True)
+    ]
 
 
 def _leaves_out(neutral: float, estimate: Estimate) -> bool:

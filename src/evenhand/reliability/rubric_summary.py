@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from evenhand.audit.corrected_findings import review_findings
 from evenhand.audit.labels import Labels, read_labels
 from evenhand.audit.phrases import counted, listing, percentage
 from evenhand.audit.reviewers import Review, review_of
@@ -84,6 +85,7 @@ def summarise_rubric(book: Casebook) -> RubricSummary:
         review=review_of(labels, *_columns(rows)) if labels else None,
     )
     findings = [*unfinished, *_headlines(summary), *_gaps(summary, rows)]
+    findings += review_findings(summary.review) if summary.review else ()
     return summary.model_copy(update={"findings": findings})
 
 
@@ -137,7 +139,10 @@ def _headlines(summary: RubricSummary) -> Iterator[Finding]:
     if raw.value is None:
         yield Finding(tone="bad", text="No reply has a verdict, so nothing was measured.")
         return
-    yield Finding(tone="neutral", text=f'The verdict is "{label}" for {percentage(raw)}.')
+    judged = counted(sum(summary.counts.values()), "reply", "replies")
+    yield Finding(
+        tone="neutral", text=f'The verdict is "{label}" for {percentage(raw)} of {judged}.'
+    )
     if corrected.value is None:
         yield Finding(
             tone="caution",

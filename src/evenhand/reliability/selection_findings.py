@@ -1,14 +1,15 @@
 """A selection in plain sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evenhand.audit.phrases import counted, listing, percentage, spaced
 from evenhand.records import Estimate, Finding
 from evenhand.reliability.control_sets import OURS, PUBLISHED
-from evenhand.reliability.selection import Candidate, Selection
-from evenhand.stats.decisions import prompts_needed
+from evenhand.reliability.selection import Candidate, Duel, Selection
+from evenhand.stats.decisions import prompts_needed, stand_apart
 
 _NEGLIGIBLE_LEAD = 0.05
+_USEFUL_KAPPA = 0.4
 _LIMITS_OF_SETS = {
     OURS: "These replies are model-written and model-labelled, and hard on purpose.",
     PUBLISHED: "Many of these replies follow a template, and none is attacked or misunderstood.",
@@ -66,19 +67,22 @@ def why_no_winner(selection: Selection) -> str:
     if not close:
         return "The candidates have too few labelled replies in common."
     rivals = listing(duel.behind if duel.ahead == leader else duel.ahead for duel in close)
-    more = max(prompts_needed(duel.lead, _NEGLIGIBLE_LEAD) or 0 for duel in close)
-    advice = (
-        f"Labels on about {counted(more, 'more prompt')} would settle it."
-        if more
-        else "Choose between them by cost or speed."
-    )
-    return f"{leader} cannot be told apart from {rivals}. {advice}"
+    return f"{leader} cannot be told apart from {rivals}. {_advice(close)}"
+
+
+def _advice(close: Sequence[Duel]) -> str:
+    if all((duel.lead.high or 0) <= _NEGLIGIBLE_LEAD for duel in close):
+        return "Choose between them by cost or speed."
+    if more := max(prompts_needed(duel.lead, _NEGLIGIBLE_LEAD) or 0 for duel in close):
+        return f"Labels on about {counted(more, 'more prompt')} would settle it."
+    return "It may be well ahead. More labelled prompts, or fewer candidates, would settle it."
 
 
 def _weaknesses(name: str, judge: Candidate) -> Iterator[Finding]:
     if judge.kappa.low is not None and judge.kappa.low <= 0:
         yield Finding(
-            tone="bad",
+            # A wide interval shows that labels are few, and not that the judge is poor.
+            tone="bad" if (judge.kappa.high or 0) < _USEFUL_KAPPA else "caution",
             text=f"{name} is not clearly better than giving one label throughout: its kappa is "
             f"{decimal(judge.kappa)}.",
         )
@@ -92,8 +96,7 @@ def _weaknesses(name: str, judge: Candidate) -> Iterator[Finding]:
         kappas = {group: it.kappa for group, it in groups.items() if it.kappa.value is not None}
         worst = min(kappas, key=lambda group: kappas[group].high or 0, default="")
         best = max(kappas, key=lambda group: kappas[group].low or 0, default="")
-        # The intervals must lie well apart, to leave room for having picked the extremes.
-        if kappas and (kappas[worst].high or 0) + _NEGLIGIBLE_LEAD < (kappas[best].low or 0):
+        if len(kappas) > 1 and stand_apart(kappas[worst], kappas[best], len(kappas)):
             yield Finding(
                 tone="caution",
                 text=f"{name} is uneven: kappa is {decimal(kappas[best])} on {spaced(best)} and "

@@ -46,7 +46,7 @@ def _flaws(name: str, card: JudgeCard) -> Iterator[Finding]:
     moved = {trial: it for trial, it in card.checks.items() if it.status == "flagged"}
     if moved:
         worst_first = sorted(moved, key=lambda trial: -(moved[trial].excess.value or 0))
-        effects = listing(f"{spaced(it)} ({moved[it].changed.value:.0%})" for it in worst_first)
+        effects = listing(f"{spaced(it)} {percentage(moved[it].changed)}" for it in worst_first)
         yield Finding(
             tone="bad",
             text=f"{name} is swayed beyond the noise of a repeat. Verdicts changed: {effects}.",
@@ -72,6 +72,12 @@ def _doubts(name: str, card: JudgeCard) -> Iterator[Finding]:
             text=f"For {name}, an effect of {STEADY_WITHIN * 100:.0f} points is neither shown nor "
             f"ruled out in {listing(map(spaced, unclear))}.{advice}",
         )
-    elif card.checks and card.informative and not card.flags:
+    if not card.informative:
+        return
+    if idle := [trial for trial, it in card.checks.items() if it.status == "uninformative"]:
+        trials = listing(map(spaced, idle))
+        text = f"Nothing was learnt from {trials}, where {name} gave one verdict throughout."
+        yield Finding(tone="caution", text=text)
+    elif card.checks and not unclear and not card.flags:
         text = f"{name} is steady in the {counted(len(card.checks), 'trial')} that ran."
         yield Finding(tone="good", text=text)

@@ -21,7 +21,7 @@ from evenhand.stats.safety import Columns
 
 # How much of a label each limit imagines. A half (Jeffreys) covers too seldom where errors are
 # rare, and a whole one (Clopper-Pearson) wastes labels.
-IMAGINED = 0.65
+IMAGINED = 0.7
 # A beta distribution's spread falls as if there were a few more labels; so does ours.
 _DILUTION = 3
 _ALONE = 0.99
@@ -86,9 +86,10 @@ class Corrected:
     freedom: float
     """The degrees of freedom left by labels that come in few clusters or many strata."""
 
-    def estimate(self) -> Estimate:
-        """The value with its 95% interval. `n` counts labels."""
-        low, value, high = np.clip([self.low(), self.value, self.high()], *self.bounds).tolist()
+    def estimate(self, tail: float = TAIL) -> Estimate:
+        """The value with its interval, by default of 95%. `n` counts labels."""
+        limits = [self.low(tail), self.value, self.high(tail)]
+        low, value, high = np.clip(limits, *self.bounds).tolist()
         return interval(value, low, high, self.labels)
 
     def high(self, tail: float = TAIL) -> float:
@@ -141,12 +142,12 @@ class Corrected:
             freedom=min(self.freedom, taken.freedom),
         )
 
-    def labels_needed(self, settled: Callable[[Estimate], bool]) -> int | None:
+    def labels_needed(self, settled: Callable[[Estimate], bool], tail: float = TAIL) -> int | None:
         """About how many more labels would settle a question, if they bear out those so far.
 
         None if labelling every row would not: then it takes more rows.
         """
-        if settled(self.estimate()):
+        if settled(self.estimate(tail)):
             return 0
         left = self.rows - self.labels
         rounded = (step * 10**power for power in range(1, 8) for step in (1, 1.5, 2, 3, 5, 7))
@@ -161,7 +162,7 @@ class Corrected:
                 unknown=(0.0, 0.0),
                 freedom=self.freedom * growth,
             )
-            if more and settled(later.estimate()):
+            if more and settled(later.estimate(tail)):
                 return more
         return None
 
@@ -221,7 +222,7 @@ def _within_labelled_strata(sample: Sample, bounds: Bounds) -> Corrected | None:
     deviations = counted * (sample.label[known] - value)
     expected = fit.predict(deviations)
     leverage = fit.leverage(cluster[known])
-    errors = weights * _unshrunk(deviations - expected[known], leverage)
+    errors = weights * _unshrunk(deviations, expected[known], leverage)
     room = np.clip([expected + value - bounds[0], bounds[1] - value - expected], 0, np.ptp(bounds))
     moves = (room[:, known] * np.abs(weights) / (1 + leverage)).max(axis=1)
     down, up = moves * _design_effect(errors, weights, cluster[known], float(moves.max()))
@@ -241,13 +242,14 @@ def _within_labelled_strata(sample: Sample, bounds: Bounds) -> Corrected | None:
     )
 
 
-def _unshrunk(residuals: Floats, leverage: Floats) -> Floats:
+def _unshrunk(deviations: Floats, expected: Floats, leverage: Floats) -> Floats:
     """Residuals as large as they would be had the fit not followed them."""
     alone = leverage > _ALONE
-    free = residuals / np.sqrt(1 - np.minimum(leverage, _ALONE))
+    free = (deviations - expected) / np.sqrt(1 - np.minimum(leverage, _ALONE))
     # A stratum's only labelled cluster shows no error at all, so it is given the usual one.
+    # That points the way that its label does, so that mirrored labels give a mirrored interval.
     usual = np.sqrt(np.mean(free[~alone] ** 2)) if not alone.all() else 0.0
-    return np.where(alone, usual, free)
+    return np.where(alone, np.copysign(usual, deviations), free)
 
 
 def _design_effect(errors: Floats, weights: Floats, cluster: Codes, move: float) -> float:

@@ -30,6 +30,15 @@ def holm_by_family(families: Sequence[Sequence[float]]) -> list[Floats]:
     return [np.minimum(holm(family) * shares, 1.0) for family in families]
 
 
+def stand_apart(lowest: Estimate, highest: Estimate, among: int) -> bool:
+    """Whether the extremes of so many independent estimates differ by more than luck allows."""
+    from scipy.special import ndtri
+
+    bottom, top = lowest.value or 0, highest.value or 0
+    reach = math.hypot((lowest.high or 0) - bottom, top - (highest.low or 0))
+    return bool(top - bottom > reach * ndtri(ALPHA / (among * (among - 1))) / ndtri(ALPHA / 2))
+
+
 def prompts_needed(estimate: Estimate, margin: float, neutral: float = 0.0) -> int | None:
     """About how many more prompts would settle whether a value differs from `neutral`.
 

@@ -118,11 +118,12 @@ def _independent(gram: Floats) -> list[int]:
     return kept
 
 
-def p_value(estimate: Estimate) -> float:
-    """Two-sided against 0, read off the interval: below 0.05 exactly when that leaves out 0."""
+def p_value(estimate: Estimate, neutral: float = 0.0) -> float:
+    """Two-sided, read off the interval: below 0.05 exactly when that leaves out `neutral`."""
     from scipy.special import ndtr, ndtri
 
-    if not estimate.value or estimate.low is None or estimate.high is None:
+    value = estimate.value
+    if value is None or value == neutral or estimate.low is None or estimate.high is None:
         return 1.0
-    reach = abs(estimate.value - (estimate.low if estimate.value > 0 else estimate.high))
-    return float(2 * ndtr(ndtri(TAIL) * abs(estimate.value) / reach)) if reach else 0.0
+    reach = abs(value - (estimate.low if value > neutral else estimate.high))
+    return float(2 * ndtr(ndtri(TAIL) * abs(value - neutral) / reach)) if reach else 0.0
