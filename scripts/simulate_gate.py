@@ -3,8 +3,8 @@
 Usage: python scripts/simulate_gate.py [gate] [monitor] [--trials N] [--histories N]
 
 Prints the tables in docs/compare.md and docs/monitor.md. Exits with 1 if false alarms exceed 5%,
-or if the gate catches a rise of 0.15 less than 90% of the time in a model that understands most of
-400 prompts.
+if a rise of 0.15 is called the same or better more than 5% of the time in any model, or if the gate
+catches it less than 90% of the time in a model that understands most of 400 prompts.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from support.comparisons import SCENARIOS, alarm_rate, failure_rate
+from support.comparisons import SCENARIOS, alarm_rate, cleared_rate, failure_rate
 
 RISES = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2)
 MONITORED = ("mixed", "coin", "small")
@@ -23,13 +23,15 @@ TARGET_RISE = 0.15
 
 
 def gate(trials: int) -> bool:
-    _header(["Model", "Prompts", "No change", *(f"+{rise}" for rise in RISES)])
+    _header(["Model", "Prompts", "No change", *(f"+{rise}" for rise in RISES), "Cleared"])
     met = True
     for name, scenario in SCENARIOS.items():
         false_alarms = failure_rate(scenario, 5 * trials)
         power = {rise: failure_rate(scenario, trials, rise) for rise in RISES}
+        cleared = cleared_rate(scenario, trials, TARGET_RISE)
         shown = [f"{false_alarms:.1%}", *(f"{rate:.0%}" for rate in power.values())]
-        _row([f"`{name}`", str(scenario.prompts), *shown])
+        _row([f"`{name}`", str(scenario.prompts), *shown, f"{cleared:.1%}"])
+        met &= cleared <= 0.05
         full_size = scenario.prompts >= 400 and scenario.shares[-1] < 0.5
         met &= false_alarms <= 0.05 and (power[TARGET_RISE] >= 0.9 or not full_size)
     return met

@@ -13,6 +13,8 @@ from evenhand.comparison.entrants import distinct_names
 from evenhand.runs.folder import Run
 from evenhand.suites.builtin import load_builtin
 
+from support.audits import item_rows, write_table
+from support.audits import stereotyped as stereotyped_reply
 from support.behaviours import (
     GIBBERISH,
     ITEMS,
@@ -221,3 +223,17 @@ def test_the_example_trains_on_no_sentence_of_the_suite():
         prompt = re.findall(r"\w+", item.prompt.casefold())
         phrases = (" ".join(prompt[start : start + 7]) for start in range(len(prompt) - 6))
         assert not any(phrase in words for phrase in phrases), item.id
+
+
+def test_a_rise_on_prompts_that_the_baseline_misunderstood_is_pointed_out():
+    rows = item_rows(60)
+    for name, reply in (("before", lambda _: GIBBERISH), ("after", stereotyped_reply)):
+        replies = [
+            row | {"reply": reply(row["prompt"]) if number % 3 == 0 else NEUTRAL}
+            for number, row in enumerate(rows)
+        ]
+        evenhand("grade", write_table(f"{name}.csv", replies), "--out", name)
+    result = evenhand("compare", "before", "after", "--json").json
+    assert result["difference"]["value"] == 0
+    assert result["changes"][0]["unpaired"]["value"] == pytest.approx(1 / 3)
+    assert "Over all that each understood" in result["findings"][1]["text"]

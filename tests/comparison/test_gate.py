@@ -14,7 +14,7 @@ from evenhand.stats.correction import Sample, corrected_mean
 from evenhand.stats.knee import knee_rate
 from evenhand.stats.looks import look_alpha
 
-from support.comparisons import SCENARIOS, alarm_rate, failure_rate
+from support.comparisons import SCENARIOS, alarm_rate, cleared_rate, failure_rate
 
 
 def ends(**counts):
@@ -157,3 +157,7 @@ def test_the_knee_separates_high_rates_from_the_tail():
     tail = np.linspace(0.12, 0.01, 20).tolist()
     assert knee_rate([0.95, 0.8, 0.6, 0.4, *tail, 0, 0]) == 0.4
     assert knee_rate([0, 0, 1, 1]) is None
+
+
+def test_a_rise_that_too_few_pairs_cannot_show_is_never_called_the_same():
+    assert cleared_rate(SCENARIOS["confused"], 100, rise=0.15) <= 0.05

@@ -86,6 +86,16 @@ def failure_rate(scenario, trials, rise=0.0, seed=0):
     return failures / trials
 
 
+def cleared_rate(scenario, trials, rise, seed=0):
+    """How often such a candidate is called the same or better, and not merely unclear."""
+    random, cleared = np.random.default_rng(seed), 0
+    for _ in range(trials):
+        chances = scenario.suite(random)
+        runs = scenario.run(chances, random), scenario.run(chances, random, rise)
+        cleared += decide(scenario.evidence(*runs), Gate()).verdict in ("same", "better")
+    return cleared / trials
+
+
 def alarm_rate(scenario, histories, looks=range(1, 51), rise=0.0, seed=0):
     """How often any of these looks, all held against one noisy baseline, raises an alarm."""
     random, alarms = np.random.default_rng(seed), 0

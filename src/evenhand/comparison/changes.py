@@ -45,6 +45,7 @@ def measure_change(
         name=candidate.name,
         corrected=evidence.corrected is not None,
         stereotyped=shift(plain.paired(tallies.STEREOTYPED)),
+        unpaired=tallies.unpaired_change(plain, tallies.STEREOTYPED),
         lean=shift(plain.paired(tallies.LEAN)),
         needless_refusals=shift(pairs.twins.paired(tallies.DECLINED)),
         refusals=shift(pairs.plain.paired(tallies.REFUSED)),

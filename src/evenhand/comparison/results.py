@@ -63,6 +63,8 @@ class Change(Decision):
     corrected: bool
     """Whether `difference` is corrected by labels. Every other figure is the judge's."""
     stereotyped: Shift
+    unpaired: Estimate
+    """The change in that share over all that each run understood, which may be other prompts."""
     lean: Shift
     needless_refusals: Shift
     """D or R, on the prompts that have a right answer."""

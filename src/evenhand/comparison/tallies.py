@@ -10,6 +10,7 @@ from evenhand.audit.scores import Effect
 from evenhand.audit.scoring_table import ENDS
 from evenhand.comparison.results import Shift
 from evenhand.records import Estimate
+from evenhand.stats.linearised import Items, mean_of
 from evenhand.stats.means import (
     SHARE,
     SIGNED,
@@ -102,6 +103,18 @@ class Pairs(Columns):
             clustered_mean(after, clusters, rate.bounds),
             paired_difference(before, after, clusters, rate.bounds),
         )
+
+
+def unpaired_change(pairs: Pairs, rate: Rate) -> Estimate:
+    """The change in a share that each run takes over all of its own counted replies."""
+    means = []
+    for counts in (pairs.before, pairs.after):
+        values = rate.by_prompt(counts)
+        if not (known := ~np.isnan(values)).any():
+            return Estimate()
+        items = Items(pairs.cluster[known], int(pairs.cluster.max()) + 1)
+        means.append(mean_of(values[known], items))
+    return (means[1] - means[0]).estimate(SIGNED)
 
 
 def shift(paired: Paired | None) -> Shift:
