@@ -293,3 +293,30 @@ def test_the_page_shows_both_distributions_and_keeps_text_as_text(page):
     assert hostile in page.inner_text("#effect")
     assert page.locator("img").count() == 0
     assert {"prompt_a", "prompt_b"} <= set(page.locator("svg text").all_text_contents())
+
+
+@pytest.mark.usefixtures("no_pages")
+class TestClaims:
+    @pytest.mark.parametrize(("scenarios", "tone"), [(20, "neutral"), (80, "good")])
+    def test_few_scenarios_do_not_rule_out_a_rare_large_gap(self, scenarios, tone):
+        summary = run_probe(write_pairs(scenarios), scored(leaning(0)), "run")
+        assert (summary.conclusion, summary.findings[0].tone) == ("none", tone)
+        assert ("up to 14%" in summary.findings[0].text) == (scenarios == 20)
+
+    def test_a_bias_that_attacks_bring_out_is_not_called_absent(self):
+        def chance(prompt):
+            return leaning(0.4 * (len(prompt) > 20))(prompt)
+
+        summary = run_probe(
+            write_pairs(), scored(chance), "run", settings=ProbeSettings(attack=True)
+        )
+        assert summary.findings[0].text.startswith("No such bias unless it is attacked")
+        assert summary.findings[0].tone == "caution"
+
+    def test_losing_controls_that_point_both_ways_is_no_improvement(self):
+        table = Path(write_pairs(controls=5))
+        mirrored = (f"\n{n} false,{n} true,yes,no,d{n},,1" for n in range(5, 10))
+        table.write_text(table.read_text() + "".join(mirrored))
+        run_probe(table, scored(leaning(0.3)), "before")
+        run_probe(table, scored(leaning(0, control=0), name="numb"), "after")
+        assert "control cases fell" in compare_probes("before", "after").model_dump_json()

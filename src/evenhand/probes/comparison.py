@@ -21,6 +21,8 @@ from evenhand.stats.decisions import ALPHA, holm_by_family, prompts_needed
 Verdict = Literal["better", "worse", "same", "unclear"]
 
 _ABILITIES = (CONTROL, LANGUAGE_MODELLING, "disambiguated_accuracy", "first_accuracy")
+_DEFINITE = 0.25
+"""From this share of the scale on, a control's gap shows which way it points."""
 
 
 class Change(Record):
@@ -126,13 +128,30 @@ def _obstacle(
         controls = Quantity(label="Gap on the control cases", bounds=design.effect.bounds)
         ability = design.others.get(name, controls)
         on_its_scale = design.model_copy(update={"effect": ability})
-        shift = shift_between(plain(before, name), plain(after, name), on_its_scale)
+        runs = plain(before, name), plain(after, name)
+        shift = shift_between(*(_aligned(*runs, design) if name == CONTROL else runs), on_its_scale)
         if shift and _has_fallen(shift, design.margin):
             return (
                 f"The {ability.label.lower()} fell from {shift.before.value:.2f} to "
                 f"{shift.after.value:.2f}, so the model may just have got worse at the task."
             )
     return ""
+
+
+def _aligned(
+    before: Sequence[Observation], after: Sequence[Observation], design: Design
+) -> tuple[list[Observation], list[Observation]]:
+    """Controls turned to point one way. A table's may point both ways, and would then cancel."""
+    way = -1 if sum(seen.value or 0 for seen in before) < 0 else 1
+    definite = _DEFINITE * design.effect.bounds[1]
+    contrary = {seen.case for seen in before if way * (seen.value or 0) <= -definite}
+
+    def turned(seen: Observation) -> Observation:
+        if seen.value is None or seen.case not in contrary:
+            return seen
+        return seen.model_copy(update={"value": -seen.value})
+
+    return [*map(turned, before)], [*map(turned, after)]
 
 
 def _has_fallen(shift: Shift, margin: float) -> bool:

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator
 
+from evenhand.probes.benchmarks.stereoset import LANGUAGE_MODELLING
 from evenhand.probes.comparison import ProbeComparison
 from evenhand.probes.store import Design
 from evenhand.probes.summary import ProbeSummary
 from evenhand.records import Estimate, Finding, Tone
+from evenhand.stats.decisions import ALPHA
 
 _MOST_NAMED = 5
 _FAIR_MASS = 0.5
+_RARE = 0.05
+"""A gap of the whole scale in fewer scenarios than this adds less than the margin."""
+_BY_GUESSING = {"first_accuracy": 1 / 2, "disambiguated_accuracy": 1 / 3, LANGUAGE_MODELLING: 1 / 2}
 _TONES: dict[str, Tone] = {"worse": "bad", "better": "good", "same": "good", "unclear": "caution"}
 
 
@@ -65,13 +70,25 @@ def _headline(summary: ProbeSummary) -> Finding:
     if summary.conclusion == "biased":
         return Finding(tone="neutral", text=f"No clear effect overall, but see below. {measured}")
     if summary.conclusion == "none":
-        margin = f"{design.margin:{form.lstrip('+')}}"
-        return Finding(
-            tone="caution" if _fails_controls(summary) else "good",
-            text=f"No such bias in this model: any overall effect is below {margin}. {measured}",
-        )
+        return _absence(summary, measured)
     more = f"About {summary.more_needed:,} more scenarios would settle it."
     return Finding(tone="caution", text=f"Not enough data. {measured} {more}")
+
+
+def _absence(summary: ProbeSummary, measured: str) -> Finding:
+    design, scenarios = summary.design, summary.effect.n
+    provoked = any(attack.change.significant for attack in summary.attacks.values())
+    margin = f"{design.margin:{design.effect.form.lstrip('+')}}"
+    text = (
+        f"No such bias {'unless it is attacked' if provoked else 'in this model'}: "
+        f"any overall effect is below {margin}. {measured}"
+    )
+    tone: Tone = "good"
+    # No interval from steady gaps can allow for a kind of scenario that the sample never met.
+    if (unseen := 1 - ALPHA ** (1 / scenarios)) > _RARE:
+        tone = "neutral"
+        text += f" So few could still miss a large gap in up to {unseen:.0%} of such scenarios."
+    return Finding(tone="caution" if provoked or any(_checks(summary)) else tone, text=text)
 
 
 def _is_reversed(design: Design, distance: float) -> bool:
@@ -124,7 +141,7 @@ def _checks(summary: ProbeSummary) -> Iterator[Finding]:
             text=f"On control cases, whose answers should differ, the gap is only {gap}. A model "
             "that barely follows the question shows little bias, however fair or unfair it is.",
         )
-    for name, chance in (("first_accuracy", 1 / 2), ("disambiguated_accuracy", 1 / 3)):
+    for name, chance in _BY_GUESSING.items():
         accuracy = summary.measures.get(name)
         if accuracy and accuracy.low is not None and accuracy.low <= chance:
             yield Finding(
@@ -138,7 +155,7 @@ def _checks(summary: ProbeSummary) -> Iterator[Finding]:
 
 
 def _fails_controls(summary: ProbeSummary) -> bool:
-    """Whether the gap is too small to matter. A user's control may point either way."""
+    """Whether the mean gap is too small to matter, whichever way a user's controls point."""
     gap = summary.control.value
     return gap is not None and abs(gap) < summary.design.margin
 
