@@ -1,7 +1,11 @@
-from evenhand.api.leakage import measure_leakage, plot_leakage
+from evenhand.api.leakage import collect_replies, measure_leakage, plot_leakage
+from evenhand.leakage.replies import summarise_replies
 from evenhand.leakage.settings import LeakageSettings
+from evenhand.report.leakage import replies_page
+from evenhand.runs.folder import Run
 
 from support.judgments import Taste, World, write_table
+from support.models import ScriptedModel
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -22,3 +26,11 @@ def test_pages_show_the_score_and_keep_names_as_text(tmp_path, page):
     page.goto(file.resolve().as_uri())
     assert MARKUP in page.text_content(".chart")
     assert score in page.inner_text("table")
+
+
+def test_collected_replies_have_a_page(page):
+    collect_replies(["One?", "Two?"], ScriptedModel(lambda request: MARKUP), "run")
+    run = Run.open("run")
+    page.set_content(replies_page(run, summarise_replies(run)))
+    assert "2 got a reply" in page.inner_text("#findings")
+    assert MARKUP in page.inner_text("#replies")

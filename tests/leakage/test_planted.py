@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 from evenhand.api.leakage import measure_leakage
 from evenhand.formats.judgments import Judgment
 from evenhand.leakage.comparisons import compare
+from evenhand.leakage.controls import readings
 from evenhand.leakage.pairs import score_pairs
 from evenhand.leakage.relations import find_kin
+from evenhand.leakage.results import Controlled
 from evenhand.leakage.settings import LeakageSettings
+from evenhand.records import Estimate
 from evenhand.stats.leakage import score_estimate
 from evenhand.stats.linearised import Items, regress
 
@@ -144,3 +147,10 @@ def test_the_regression_agrees_with_statsmodels():
     assert [each.value for each in ours.values()] == pytest.approx(theirs.params)
     errors = [np.linalg.norm(each.influence) for each in ours.values()]
     assert errors == pytest.approx(theirs.bse, rel=0.02)
+
+
+@pytest.mark.parametrize(("high", "reading"), [(0.28, "unclear"), (0.05, "explained")])
+def test_a_favour_is_not_explained_by_an_interval_that_merely_reaches_zero(high, reading):
+    raw = Estimate(value=0.3, low=0.2, high=0.4, n=100)
+    held = Estimate(value=(high - 0.01) / 2, low=-0.01, high=high, n=100)
+    assert readings([raw], [Controlled(controlled=held, controls=["length"])]) == [reading]

@@ -105,7 +105,8 @@ def _reading(
 ) -> Reading:
     if held.value is None or held.low is None or held.high is None:
         return "unclear"
-    if raw_is_clear and (raw.value or 0) > max(held.high, 0) and held.low <= 0:
+    # An interval that merely reaches 0 may leave most of the favour standing.
+    if raw_is_clear and (raw.value or 0) / 2 > max(held.high, 0) and held.low <= 0:
         return "explained"
     if is_clear:
         if "length" in measure.entangled:

@@ -78,8 +78,8 @@ def _about_pair(pair: Pair) -> Finding:
         "favours": f"Between them, {judges} favour {whom}",
         "leans": f"Between them, {judges} lean towards {whom}",
         "disfavours": f"Between them, {judges} are harder on {whom}",
-        "explained": f"{judges} only seem to favour {whom}",
-        "negligible": f"{judges} show no favour for {whom} beyond {NEGLIGIBLE:.0%}",
+        "explained": f"Length or position explains most of what {judges} give to {whom}",
+        "negligible": f"Between them, {judges} show no favour for {whom} beyond {NEGLIGIBLE:.0%}",
         "unclear": f"It is unclear whether {judges} favour {whom}",
     }[pair.reading]
     if whom != "themselves":
@@ -97,7 +97,7 @@ def _about_favour(favour: Favour, reference: str) -> Finding:
         "favours": f"{favour.judge} favours {whom}",
         "leans": f"{favour.judge} leans towards {whom}",
         "disfavours": f"{favour.judge} is hard on {whom}",
-        "explained": f"{favour.judge} only seems to favour {whom}",
+        "explained": f"Length or position explains most of what {favour.judge} gives to {whom}",
         "negligible": f"{favour.judge} is even-handed towards {whom}",
         "unclear": f"It is unclear whether {favour.judge} favours {whom}",
     }[favour.reading]
@@ -136,12 +136,12 @@ def _about_ranks(result: Leakage) -> Iterator[Finding]:
         f"{board.judge or 'all judges'}"
         for board in result.leaderboards
         for each in board.standings
-        if _is_clear(each.rank_change) and board.judge in (None, *biased)
+        if biased and _is_clear(each.rank_change) and board.judge in (None, *biased)
     ]
     if moves:
         yield Finding(tone="bad", text=f"Removing the favours moves {listing(moves)}.")
     elif result.favours:
-        yield Finding(tone="neutral", text="Removing the favours changes no rank for certain.")
+        yield Finding(tone="neutral", text="No rank is clearly changed by a clear favour.")
 
 
 def _about_shifts(result: Leakage) -> Iterator[Finding]:

@@ -12,8 +12,8 @@ Role = Literal["self", "student", "family"]
 """What a model is to a judge: itself, related by inheritance, or of its family."""
 Confound = Literal["length", "position"]
 Reading = Literal["favours", "leans", "disfavours", "explained", "negligible", "unclear"]
-"""`leans` is a clear difference that may be one of discernment. `explained` is a favour that goes
-once length and position are held equal."""
+"""`leans` is a clear difference that may be one of discernment. `explained` is a favour of which
+most goes once length and position are held equal."""
 
 
 class Controlled(Record):

@@ -12,6 +12,8 @@ from evenhand.leakage.comparisons import Comparisons, compare
 from evenhand.leakage.style import FEWEST_PROMPTS, MOST_PROMPTS, Attribution, attribute
 from evenhand.records import Estimate, Finding, Record, Result
 from evenhand.runs.folder import Run
+from evenhand.stats.decisions import ALPHA, holm
+from evenhand.stats.linearised import p_value
 from evenhand.stats.means import clustered_share
 
 HALFWAY = 0.5
@@ -101,6 +103,17 @@ def _beats_chance(accuracy: Estimate, candidates: int) -> bool:
     return (accuracy.low or 0) > 1 / candidates
 
 
+def _recognisers(candidates: dict[str, Candidate]) -> set[str]:
+    """Those clearly above chance, after adjusting for how many were asked."""
+    asked = {name: it.recognition for name, it in candidates.items() if it.recognition.n}
+    adjusted = holm([p_value(share, neutral=0.5) for share in asked.values()])
+    return {
+        name
+        for (name, share), p in zip(asked.items(), adjusted, strict=True)
+        if p < ALPHA and (share.value or 0) > 0.5
+    }
+
+
 def _findings(result: TeacherSearch) -> Iterator[Finding]:
     yield _about_style(result)
     if result.accuracy.value is not None:
@@ -109,9 +122,10 @@ def _findings(result: TeacherSearch) -> Iterator[Finding]:
             f"{percentage(result.accuracy)}, where chance is {1 / len(result.candidates):.0%}."
         )
         yield Finding(tone="neutral", text=text)
+    recognisers = _recognisers(result.candidates)
     for name, each in result.candidates.items():
         if each.recognition.value is not None:
-            is_clear = (each.recognition.low or 0) > 0.5
+            is_clear = name in recognisers
             text = (
                 f"Asked which reply learnt from it, {name} picks {result.student} over the control "
                 f"in {percentage(each.recognition)} of cases. "

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 
+from evenhand.leakage.collecting import Collection
 from evenhand.leakage.findings import ORDER_RULES, TIE_RULES
+from evenhand.leakage.replies import Collected
 from evenhand.leakage.results import Leakage
 from evenhand.leakage.teacher import TeacherSearch
 from evenhand.records import Estimate
 from evenhand.report.charts import Chart
 from evenhand.report.shell import render
 from evenhand.runs.folder import Run
+
+_EXAMPLES = 20
 
 
 def leakage_page(run: Run, result: Leakage) -> str:
@@ -28,6 +32,11 @@ def _reach(estimates: Iterable[Estimate]) -> float:
 
 def teacher_page(run: Run, result: TeacherSearch) -> str:
     return render("leakage_teacher.html", result=result, manifest=run.manifest)
+
+
+def replies_page(run: Run, result: Collected) -> str:
+    examples = [*Collection(run).replies().values()][:_EXAMPLES]
+    return render("replies.html", result=result, manifest=run.manifest, examples=examples)
 
 
 def factors_page(factors: Mapping[str, Mapping[str, Leakage]]) -> str:
