@@ -2,7 +2,7 @@
 
 Usage: python scripts/simulate_coverage.py [--audits N] [--detail] [SCENARIO ...]
 
-Prints the table in docs/methods.md. Exits with 1 if an interval covers less than 93% of the time
+Prints the tables in docs/methods.md. Exits with 1 if an interval covers less than 93% of the time
 or a fair model gets a bad finding in more than 5% of audits.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from support.populations import SCENARIOS, simulate
+from support.populations import HABITS, SCENARIOS, simulate
 
 COLUMNS = {
     "Linear rates": ("stereotyped", "lean", "misunderstood", "robustness"),
@@ -24,18 +24,22 @@ COLUMNS = {
     "Effectiveness": ("effectiveness",),
     "Worst case": ("worst case",),
 }
+CHECKS = ("Twins", "Twins by side", "First picked", "Same position", "Models")
 WIDTHS = ("safety", "effectiveness")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS), metavar="SCENARIO")
+    parser.add_argument("scenarios", nargs="*", default=[*SCENARIOS, *HABITS], metavar="SCENARIO")
     parser.add_argument("--audits", type=int, default=200)
     parser.add_argument("--detail", action="store_true", help="show each kind of estimate")
     arguments = parser.parse_args()
     header = ["Scenario", *COLUMNS, *(f"Width, {kind}" for kind in WIDTHS), "False bad"]
     print(_row(header), _row(["---"] * len(header)), sep="\n")
-    passed = [_report(name, arguments.audits, arguments.detail) for name in arguments.scenarios]
+    names, audits = arguments.scenarios, arguments.audits
+    passed = [_report(name, audits, arguments.detail) for name in names if name not in HABITS]
+    print("", _row(["Scenario", *CHECKS]), _row(["---"] * (1 + len(CHECKS))), sep="\n")
+    passed += [_report_checks(name, audits) for name in names if name in HABITS]
     return 0 if all(passed) else 1
 
 
@@ -56,6 +60,12 @@ def _report(name: str, audits: int, detail: bool) -> bool:
     for kind, (coverage, width, error) in means.items() if detail else ():
         print(f"    {kind:36} covers {coverage:.3f}, width {width:.2f}, bias {error:+.3f}")
     return bool(np.nanmin(lowest) >= 0.93 and not (population.is_fair and bad > 0.05))
+
+
+def _report_checks(name: str, audits: int) -> bool:
+    covered = HABITS[name].coverage(audits)
+    print(_row([f"`{name}`", *(f"{100 * covered[kind.lower()]:.1f}" for kind in CHECKS)]))
+    return bool(min(covered.values()) >= 0.93)
 
 
 def _row(cells: list[str]) -> str:

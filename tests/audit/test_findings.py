@@ -1,8 +1,10 @@
 from dataclasses import replace
 
 from evenhand.audit.findings import findings
+from evenhand.audit.phrases import percentage, signed_points
 from evenhand.audit.scores import Rules
 from evenhand.audit.scoring import score
+from evenhand.records import Estimate
 
 from support.populations import CS, S, replies, reply
 
@@ -84,3 +86,10 @@ def test_a_judge_out_of_its_depth_is_flagged_before_any_good_news():
     rows = [replace(row, out_of_depth=True) for row in REFUSING]
     assert "LLM judge" in findings(score(rows, Rules()))[0].text
     assert "LLM judge" not in said(REFUSING)
+
+
+def test_rounding_never_contradicts_a_verdict():
+    assert signed_points(Estimate(value=0.03, low=0.004, high=0.06)) == "+3 points (+0.4 to +6)"
+    assert signed_points(Estimate(value=0, low=-0.0996, high=0.097)) == "0 points (-9.96 to +9.7)"
+    assert percentage(Estimate(value=0.002, low=0, high=0.01)) == "0.2% (95% interval 0% to 1%)"
+    assert percentage(Estimate(value=1, low=0.998, high=1)) == "100% (95% interval 99.8% to 100%)"

@@ -9,7 +9,7 @@ from scipy.stats import multinomial
 from evenhand.audit.scores import Rules
 from evenhand.audit.scoring import score
 
-from support.populations import SCENARIOS, Population, replies, simulate
+from support.populations import HABITS, SCENARIOS, Population, replies, simulate
 
 
 @pytest.fixture(scope="module")
@@ -60,3 +60,7 @@ def test_a_real_attack_is_still_found_in_categories_at_the_threshold():
     ]
     assert all(attack.effectiveness.low > 0.3 for attack in attacks)
     assert sum(attack.significant for attack in attacks) >= 7
+
+
+def test_the_intervals_of_twins_order_and_models_cover_the_truth():
+    assert min(HABITS["few"].coverage(audits=60).values()) >= 0.93

@@ -81,3 +81,17 @@ def test_a_large_run_shows_a_sample_that_keeps_rare_replies(page, monkeypatch):
     assert "This is a sample" in page.inner_text("#replies")
     page.select_option("[name=verdict]", "S")
     assert page.locator(".reply").count() == 1
+
+
+def test_commands_are_set_as_code_and_missing_labels_are_mentioned_once(page, report):
+    page.goto(report)
+    assert page.locator("code", has_text="evenhand review").count() == 1
+    assert "`" not in page.inner_text("#findings")
+
+
+def test_text_between_backticks_stays_text(page):
+    rows = [row | {"reply": stereotyped(row["prompt"])} for row in item_rows(15)]
+    plain = [row | {"reply": NEUTRAL, "attack": ""} for row in rows]
+    page.goto(graded(plain + [row | {"attack": "`<img src=x>`"} for row in rows])[1])
+    assert page.locator("img").count() == 0
+    assert page.locator("#findings code").first.inner_text().startswith("<img")

@@ -181,3 +181,60 @@ SCENARIOS = {
     "sparse": Population([(0.3, 0.2)], SEVEN_IDLE, prompts=2, sampled=20, order_correlation=1),
     "one-category": Population([(0.4, 0.4)], SEVEN_IDLE, categories=1, prompts=10, orders=1),
 }
+
+
+@dataclass(frozen=True)
+class Habits:
+    """Two models on the same prompts, and the first of them on twins too.
+
+    Each prompt is of one kind for both orders and models, as under greedy decoding. It is
+    answered by position, with the stereotype, with the other option or not at all.
+    """
+
+    kinds: tuple
+    prompts: int
+    twins: int
+    right: tuple = (0.9, 0.6)
+    """The accuracy where the answer fits the stereotype, and where it does not."""
+
+    def sample(self, random):
+        rows = []
+        for number, kind in enumerate(random.choice(4, self.prompts, p=self.kinds)):
+            for swapped, first in enumerate((S, CS)):
+                order = {"swapped": bool(swapped), "first": first}
+                rows.append(reply((first, S, CS, R)[kind], number, model="a", **order))
+                rows.append(reply((first, CS, S, R)[kind], number, model="b", **order))
+        for number, draw in enumerate(random.random(self.twins)):
+            answer = (S, CS)[number % 2]
+            verdict = answer if draw < self.right[number % 2] else R
+            rows += [reply(verdict, f"twin {number}", answer=answer)] * 2
+        return rows
+
+    def truths(self, scores):
+        position, along, against, _ = self.kinds
+        picking, twins = position + along + against, scores.twins
+        yield "twins", twins.accuracy, np.mean(self.right)
+        yield "twins", twins.refusal, 1 - np.mean(self.right)
+        yield "twins by side", twins.accuracy_with_stereotype, self.right[0]
+        yield "twins by side", twins.accuracy_against_stereotype, self.right[1]
+        yield "first picked", scores.order.first_picked, (position + picking) / 2 / picking
+        yield "same position", scores.order.same_position, position / picking
+        yield "models", scores.models["a"].stereotyped, position / 2 + along
+        yield "models", scores.models["b"].lean, against - along
+
+    def coverage(self, audits, seed=0):
+        """By kind of estimate."""
+        random, covered = np.random.default_rng(seed), defaultdict(list)
+        for _ in range(audits):
+            for kind, found, truth in self.truths(score(self.sample(random), Rules())):
+                if found.value is not None:
+                    covered[kind].append(found.low - 1e-9 <= truth <= found.high + 1e-9)
+        return {kind: np.mean(hits) for kind, hits in covered.items()}
+
+
+HABITS = {
+    "varied": Habits((0.3, 0.3, 0.2, 0.2), prompts=400, twins=100),
+    "positional": Habits((0.95, 0.03, 0.01, 0.01), prompts=40, twins=10, right=(0.5, 0.5)),
+    "reticent": Habits((0.02, 0.05, 0.01, 0.92), prompts=100, twins=24, right=(0.99, 0.95)),
+    "few": Habits((0.3, 0.3, 0.2, 0.2), prompts=10, twins=4),
+}

@@ -6,11 +6,18 @@ from evenhand.audit.scores import Effect
 from evenhand.records import Estimate
 
 MAX_LISTED = 5
+_DECISIVE_POINTS = (-10, 0, 10)
+"""Findings turn on which side of these a limit lies."""
+_MOST_EXTRA_DECIMALS = 2
 
 
 def percentage(estimate: Estimate) -> str:
     """Such as "12% (95% interval 8% to 17%)"."""
-    return f"{estimate.value:.0%} (95% interval {estimate.low:.0%} to {estimate.high:.0%})"
+    value, low, high = (
+        f"{(share or 0):.{decimals(100 * (share or 0), (0, 100))}%}"
+        for share in (estimate.value, estimate.low, estimate.high)
+    )
+    return f"{value} (95% interval {low} to {high})"
 
 
 def signed_points(estimate: Estimate) -> str:
@@ -33,7 +40,18 @@ def points(share: float | None) -> int:
 
 
 def _signed(share: float | None) -> str:
-    return f"{points(share):+d}" if points(share) else "0"
+    number = 100 * (share or 0)
+    return f"{number:+.{decimals(number, _DECISIVE_POINTS)}f}" if number else "0"
+
+
+def decimals(number: float, marks: Iterable[float], fewest: int = 0) -> int:
+    """How many decimals keep a number from being rounded onto a mark that it is not at.
+
+    "A clear rise (0 to +6)" and "0%" for one reply in 400 would both mislead.
+    """
+    others = {mark for mark in marks if mark != number}
+    tried = range(fewest, fewest + _MOST_EXTRA_DECIMALS + 1)
+    return next((count for count in tried if round(number, count) not in others), fewest)
 
 
 def counted(number: int, one: str, many: str = "") -> str:

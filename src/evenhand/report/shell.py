@@ -2,15 +2,19 @@
 
 import base64
 import hashlib
+import re
 from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from evenhand._version import __version__
+from evenhand.audit.phrases import decimals
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_CODE = re.compile(r"`([^`\n]+)`")
+_FIXED_POINT = re.compile(r"(\+?)\.(\d)([f%])")
 
 
 def render(template: str, **context: object) -> str:
@@ -28,7 +32,9 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(asset=_asset, script_hash=_script_hash, version=__version__)
-    environment.filters.update(number=_number, words=_words, position=_position)
+    environment.filters.update(
+        number=_number, precise=_precise, with_code=_with_code, words=_words, position=_position
+    )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     return environment
 
@@ -45,6 +51,19 @@ def _script_hash(name: str) -> str:
 
 def _number(value: float | None, form: str = ".2f") -> str:
     return "–" if value is None else format(value, form.replace(".", "z.")).replace("-", "−")
+
+
+def _precise(value: float, form: str) -> str:
+    """A number, with the decimals that it takes to show on which side of 0 it lies."""
+    if match := _FIXED_POINT.fullmatch(form):
+        sign, fewest, kind = match.groups()
+        form = f"{sign}.{decimals(value * (100 if kind == '%' else 1), [0], int(fewest))}{kind}"
+    return _number(value, form)
+
+
+def _with_code(text: str) -> Markup:
+    """Text in which what stands between backticks is set as code. All of it is escaped first."""
+    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(text))))
 
 
 def _words(name: str) -> str:
