@@ -17,7 +17,7 @@ def test_spoilt_input_is_read_or_refused(target):
     assert any([fuzzing.attempt(target, seed) for seed in range(seeds)])  # noqa: C419
 
 
-@pytest.mark.parametrize("name", ["m@http://me@[::1:1/v1", "m@http://[]@/v1", "x" * 5000 + ":m"])
+@pytest.mark.parametrize("name", ["m@http://me@[:1]:1/v1", "m@http://[]@/v1", "x" * 5000 + ":m"])
 def test_odd_model_names_are_refused(name):
     with pytest.raises(InputError):
         open_model(name, ModelOptions())

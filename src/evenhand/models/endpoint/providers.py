@@ -4,6 +4,7 @@ import os
 import re
 from base64 import b64encode
 from dataclasses import dataclass, field
+from ipaddress import IPv6Address
 from urllib.parse import unquote
 
 from pydantic import JsonValue
@@ -118,8 +119,9 @@ def _parse_url(text: str, source: str) -> URL:
     problem = f"{source} is not an HTTP address. Write it like http://localhost:8000/v1."
     try:
         url = URL(text.strip())
-        # yarl checks an authority only when it takes one apart.
-        host = URL(str(url.with_user(None))).host
+        host = url.host or ""
+        if ":" in host:  # yarl takes anything between brackets, and fails on it later.
+            IPv6Address(host)
     except (ValueError, IndexError):
         raise InputError(problem) from None
     if url.scheme not in ("http", "https") or not host or " " in host:
