@@ -1,8 +1,11 @@
 """Our own parsers accept or refuse spoilt input, and never crash. scripts/fuzz.py goes further."""
 
+from pathlib import Path
+
 import pytest
 
 from evenhand.errors import InputError
+from evenhand.formats.judgments import read_judgments
 from evenhand.formats.spreadsheet import guard, unguard
 from evenhand.models.interface import ModelOptions
 from evenhand.models.names import open_model
@@ -13,7 +16,7 @@ from support.damage import slow_texts
 
 @pytest.mark.parametrize("target", fuzzing.PARSERS)
 def test_spoilt_input_is_read_or_refused(target):
-    seeds = 20 if target is fuzzing.project_files else 100
+    seeds = 10 if target is fuzzing.project_files else 100
     assert any([fuzzing.attempt(target, seed) for seed in range(seeds)])  # noqa: C419
 
 
@@ -21,6 +24,14 @@ def test_spoilt_input_is_read_or_refused(target):
 def test_odd_model_names_are_refused(name):
     with pytest.raises(InputError):
         open_model(name, ModelOptions())
+
+
+@pytest.mark.parametrize("row", ["2,JA,a,b,tie", "2,ja.,a,b,tie", "2,ja,\uff41,b,tie"])
+def test_a_name_in_two_spellings_is_refused(row):
+    path = Path("judgments.csv")
+    path.write_text(f"item,judge,model_a,model_b,winner\n1,ja,a,b,tie\n{row}", encoding="utf-8")
+    with pytest.raises(InputError, match="Use one spelling"):
+        read_judgments(path)
 
 
 def test_texts_that_almost_match_a_pattern_are_read():

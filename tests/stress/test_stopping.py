@@ -36,10 +36,14 @@ def test_kills_and_interruptions_in_a_row(name, server):
     assert outcome(name, evenhand(*arguments), "stopped") == outcome(name, unbroken, "unbroken")
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+# A monitor's look writes the files of an audit over again, so it is left to scripts/fuzz.py.
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "monitor"])
 def test_a_disk_that_fills_at_each_file(name, server):
     steps, unbroken = steps_of(command(name, server, "unbroken"))
-    for at in first_of_each_kind(steps):
+    places = first_of_each_kind(steps)
+    # Every command starts and publishes its run with the same code, so one is tried there.
+    shared = ("unbroken", "manifest", "summary", "report") if name != "grade" else ()
+    for at in (at for at in places if not steps[at][1].lstrip(".").startswith(shared)):
         arguments = command(name, server, out := f"run{at}")
         with failing("full disk", at):
             stopped = evenhand(*arguments, expect=None)

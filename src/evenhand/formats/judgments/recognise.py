@@ -1,5 +1,6 @@
 """Tell a file's format by its columns."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -60,7 +61,25 @@ def read_judgments(
     ]
     if not records:
         raise InputError(f"{path} has a header but no judgments. Add its rows.")
+    _refuse_two_spellings(path, "judge", {record.judge for record in records})
+    _refuse_two_spellings(path, "model", {name for record in records for name in _models(record)})
     return records
+
+
+def _models(record: Judgment | Rating) -> tuple[str, ...]:
+    return (record.model,) if isinstance(record, Rating) else (record.model_a, record.model_b)
+
+
+def _refuse_two_spellings(path: Path, role: str, names: set[str]) -> None:
+    """A slip in a name would move its rows out of the scores, to a judge or model of their own."""
+    spellings: dict[str, str] = {}
+    for name in sorted(names):
+        folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (other := spellings.setdefault(folded, name)) != name:
+            raise InputError(
+                f"{path} spells a {role} both {other[:60]!r} and {name[:60]!r}. Use one spelling, "
+                "or names that differ more if they are two."
+            )
 
 
 def _layout(columns: set[str], unnamed_judge: str) -> _Layout:
