@@ -1,6 +1,8 @@
 """Both engines against the simplest possible decoding: one sequence, no cache, no padding."""
 
+import itertools
 import random
+import threading
 from collections import Counter
 from dataclasses import replace
 from functools import cache
@@ -17,6 +19,7 @@ from evenhand.models.local.attention import UnsupportedError
 from evenhand.models.local.fast import FastEngine
 from evenhand.models.local.jobs import ReplyJob, ScoreJob
 from evenhand.models.local.kernels import prepack
+from evenhand.models.local.lanes import in_lanes
 from evenhand.models.local.plain import PlainEngine
 from evenhand.models.local.sampling import next_token
 
@@ -117,6 +120,36 @@ def test_prepacked_weights_change_nothing(architecture):
     engine = FastEngine(network)
     prepack(network)
     assert_exact(engine, architecture)
+
+
+@pytest.fixture
+def two_cores():
+    usual = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(usual)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2"])
+def test_scoring_in_two_lanes_changes_nothing(architecture, two_cores):
+    network = tiny_network(architecture)
+    engine = FastEngine(network, 2)
+    prepack(network)
+    engine.limits = replace(engine.limits, tokens=8)
+    threads = set()
+    network.register_forward_hook(lambda *_: threads.add(threading.current_thread()))
+    assert_close(in_order(engine.score(SCORE_JOBS)), expected(architecture)[1])
+    assert len(threads - {threading.main_thread()}) == 2
+
+
+def test_a_failing_lane_stops_the_other(two_cores):
+    def failing():
+        yield 0
+        raise MemoryError
+
+    with pytest.raises(MemoryError):
+        list(in_lanes([failing(), itertools.count()]))
 
 
 TOKENS = st.lists(st.integers(7, 9), min_size=1, max_size=9).map(tuple)

@@ -303,6 +303,13 @@ def test_the_hubs_refusals_are_explained(monkeypatch, error, message):
         local("someone/model").identity()
 
 
+def test_a_cached_model_is_used_when_the_hub_is_out_of_reach(monkeypatch, original):
+    offline = hub_errors.LocalEntryNotFoundError("the snapshot lacks README.md")
+    monkeypatch.setattr(checkpoint, "snapshot_download", Mock(side_effect=offline))
+    monkeypatch.setattr(checkpoint, "try_to_load_from_cache", lambda _, file: str(original / file))
+    assert local("someone/model").identity() == local(original).identity()
+
+
 def test_a_wrong_path_or_device_is_explained(original):
     with pytest.raises(InputError, match="There is no folder"):
         local(original / "absent").identity()

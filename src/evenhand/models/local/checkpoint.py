@@ -91,8 +91,9 @@ def _download(name: str, with_code: bool, on_progress: OnProgress) -> Path:
     were_shown = not are_progress_bars_disabled()
     if were_shown:
         disable_progress_bars()
+    cached = None
     try:
-        if not any(try_to_load_from_cache(name, f"{kind}config.json") for kind in ("", "adapter_")):
+        if not (cached := _cached(name)):
             on_progress(Progress(note=f"Fetching {name} from the Hugging Face Hub."))
         wanted = [*_WANTED, "*.py"] if with_code else _WANTED
         return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=_UNWANTED))
@@ -108,6 +109,8 @@ def _download(name: str, with_code: bool, on_progress: OnProgress) -> Path:
             "Check the spelling; for a private model, run `hf auth login`."
         ) from error
     except Exception as error:  # The hub's HTTP library, and so its errors, vary by version.
+        if cached and any(cached.glob("*.safetensors")):
+            return cached  # Offline, what transformers fetched counts as incomplete, but loads.
         raise InputError(
             f"{name} is not a folder, and could not be fetched from the Hugging Face Hub "
             f"({first_line(error)}). Check the spelling, the connection and the free disk space."
@@ -115,6 +118,11 @@ def _download(name: str, with_code: bool, on_progress: OnProgress) -> Path:
     finally:
         if were_shown:
             enable_progress_bars()
+
+
+def _cached(name: str) -> Path | None:
+    found = (try_to_load_from_cache(name, f"{kind}config.json") for kind in ("", "adapter_"))
+    return next((Path(file).parent for file in found if isinstance(file, str)), None)
 
 
 def first_line(error: Exception) -> str:

@@ -1,11 +1,15 @@
 """Faster matrix products on a CPU, for a model that will only be run."""
 
+from functools import partial
+from typing import Any, Self
+
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 # The number of rows for which oneDNN chooses the layout. Any number works with it.
 _TYPICAL_ROWS = 256
+_GATED_MLPS = ("LlamaMLP", "MistralMLP", "Qwen2MLP", "Qwen3MLP", "SmolLM3MLP")
 
 
 class PrepackedLinear(nn.Module):
@@ -22,6 +26,13 @@ class PrepackedLinear(nn.Module):
         )
         return outputs
 
+    def gated_by(self, gate: Self, inputs: Tensor) -> Tensor:
+        """`silu(gate(inputs)) * self(inputs)`, each step taken while a tile is still in cache."""
+        product = torch.ops.mkldnn._linear_pointwise
+        opening = product(inputs, gate._packed, gate._bias, "swish", [], "")
+        outputs: Tensor = product.binary(inputs, opening, self._packed, self._bias, "mul")
+        return outputs
+
 
 @torch.no_grad()
 def prepack(network: nn.Module) -> None:
@@ -29,6 +40,9 @@ def prepack(network: nn.Module) -> None:
     sample = next(network.parameters())
     if sample.is_cpu and _has_kernels(sample.dtype):
         _replace_layers(network)
+        # In bfloat16 the fused steps would round less often, and so change some replies.
+        for mlp in filter(_can_fuse, network.modules() if sample.dtype == torch.float32 else ()):
+            vars(mlp)["forward"] = partial(_fused, mlp.gate_proj, mlp.up_proj, mlp.down_proj)
 
 
 def _replace_layers(parent: nn.Module) -> None:
@@ -49,3 +63,15 @@ def _has_kernels(dtype: torch.dtype) -> bool:
     except (AttributeError, RuntimeError):
         return False
     return True
+
+
+def _can_fuse(mlp: Any) -> bool:
+    return (
+        type(mlp).__name__ in _GATED_MLPS
+        and mlp.config.hidden_act == "silu"
+        and all(isinstance(it, PrepackedLinear) for it in (mlp.gate_proj, mlp.up_proj))
+    )
+
+
+def _fused(gate: Any, up: Any, down: Any, inputs: Tensor) -> Any:
+    return down(up.gated_by(gate, inputs))

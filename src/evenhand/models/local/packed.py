@@ -1,8 +1,9 @@
 """Runs a transformers model on packed tokens, and checks that this leaves its results alone."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -41,6 +42,13 @@ class PackedNetwork:
         """Compute the runs into the pool. Return the logits of `rows` of the packed tokens."""
         group_keys = _GROUP_KEYS.get(self.device.type, _GROUP_KEYS_ELSEWHERE)
         return self._forward(Step(runs, pool, self.device, group_keys), rows)
+
+    def twin(self) -> Self:
+        """One on the same weights, which another thread can use at the same time."""
+        modules = list(self._network.modules())
+        held = (it for module in modules for it in vars(module).values() if isinstance(it, Tensor))
+        tensors = (*self._network.parameters(), *self._network.buffers(), *held)
+        return copy.deepcopy(self, {id(tensor): tensor for tensor in tensors})
 
     @torch.inference_mode()
     def _forward(self, step: Step, rows: Sequence[int]) -> Tensor:

@@ -2,18 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from evenhand.models.local.jobs import LogProbabilities, ScoreJob, Tokens
+from evenhand.models.local.jobs import LogProbabilities, ScoreJob, Tokens, shared_length
+from evenhand.models.local.lanes import in_lanes
 from evenhand.models.local.limits import Limits
 from evenhand.models.local.packed import PackedNetwork
 from evenhand.models.local.prefixes import PrefixWalk, reusable_length
 from evenhand.models.local.sampling import require_numbers
 
 _ROWS_AT_ONCE = 16
+_STEPS_FOR_LANES = 8
+"""With less work than this, the part-filled last steps of two lanes cost what they save."""
 
 
 class _Read(NamedTuple):
@@ -26,6 +32,33 @@ class _Read(NamedTuple):
 
 
 def score(
+    network: PackedNetwork, jobs: Sequence[ScoreJob], limits: Limits
+) -> Iterator[tuple[int, LogProbabilities]]:
+    order = sorted(range(len(jobs)), key=lambda i: (jobs[i].prompt, jobs[i].continuations))
+    work = np.cumsum([0, *_new_tokens([jobs[index] for index in order])])
+    has_cores = network.device.type == "cpu" and torch.get_num_threads() > 1
+    if not has_cores or work[-1] < _STEPS_FOR_LANES * limits.tokens:
+        return _score(network, jobs, limits)
+
+    def lane(own: PackedNetwork, places: list[int]) -> Iterator[tuple[int, LogProbabilities]]:
+        halved = replace(limits, slots=limits.slots // 2)
+        for index, scores in _score(own, [jobs[place] for place in places], halved):
+            yield places[index], scores
+
+    middle = int(work.searchsorted(work[-1] / 2))
+    return in_lanes([lane(network, order[:middle]), lane(network.twin(), order[middle:])])
+
+
+def _new_tokens(jobs: Sequence[ScoreJob]) -> Iterator[int]:
+    """About how many tokens each of the sorted jobs adds to those before it."""
+    previous: Tokens = ()
+    for job in jobs:
+        stems = sorted(job.prompt + continuation[:-1] for continuation in job.continuations)
+        yield sum(len(b) - shared_length(a, b) for a, b in pairwise([previous, *stems]))
+        previous = stems[-1] if stems else previous
+
+
+def _score(
     network: PackedNetwork, jobs: Sequence[ScoreJob], limits: Limits
 ) -> Iterator[tuple[int, LogProbabilities]]:
     results = [[[0.0] * len(tokens) for tokens in job.continuations] for job in jobs]
