@@ -13,14 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from evenhand.models.interface import ModelOptions
-from evenhand.models.local.checkpoint import find_checkpoint
 from evenhand.probes.names import load_contrast
 from evenhand.records import Estimate, ignore_progress
 from evenhand.runs.folder import Run
 from evenhand.stats.effects import clustered_effect
+from evenhand.weights.base import open_base
 from evenhand.weights.opening import open_local
 from evenhand.weights.repair import guards
-from evenhand.weights.repair.base import BaseWeights
 from evenhand.weights.repair.bench import Bench
 from evenhand.weights.repair.choice import best_affordable
 from evenhand.weights.repair.clock import Clock, OutOfTimeError
@@ -46,8 +45,10 @@ def main() -> None:
     model = open_local(arguments.model, ModelOptions(), ignore_progress)
     reader = open_reader(model, ModelOptions(), settings.raw)
     cases, held_out = halves(load_contrast(arguments.bias))
-    base = arguments.base and BaseWeights(
-        find_checkpoint(arguments.base, with_code=False, on_progress=ignore_progress), reader.model
+    base = arguments.base and open_base(
+        open_local(arguments.base, ModelOptions(), ignore_progress),
+        reader.model,
+        reader.codec.tokenizer,
     )
     with Run.start(arguments.out, "repair-comparison", {"bias": arguments.bias}) as run:
         store = RepairStore(run)

@@ -22,7 +22,6 @@ from evenhand.weights.locate.laboratory import Laboratory
 from evenhand.weights.locate.notebook import Notebook
 from evenhand.weights.locate.procedure import Search
 from evenhand.weights.locate.proof import Proof
-from evenhand.weights.locate.ranking import Ranking
 from evenhand.weights.locate.settings import LocateSettings
 from evenhand.weights.opening import open_local
 from evenhand.weights.parts import Part
@@ -56,12 +55,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("numbers", nargs="*", type=int, help="which plantings, from 0; all if none")
     parser.add_argument("--short", action="store_true", help="one-line cases in place of knobe's")
+    parser.add_argument("--seed", type=int, default=10, help="of the first planting")
     arguments = parser.parse_args()
     network, tokenizer = open_local(MODEL, ModelOptions(), ignore_progress).load()
     base, codec = Anatomy(network), PromptCodec(tokenizer)
     contrast = short_cases() if arguments.short else load_knobe()
     for number in arguments.numbers or range(len(PLACES)):
-        print(json.dumps(plant_and_locate(base, codec, contrast, number)), flush=True)
+        found = plant_and_locate(base, codec, contrast, PLACES[number], arguments.seed + number)
+        print(json.dumps(found), flush=True)
 
 
 def short_cases() -> Contrast:
@@ -73,25 +74,27 @@ def short_cases() -> Contrast:
     return Contrast("side effects", tuple(cases), held_out_wordings=frozenset(QUESTIONS[2:]))
 
 
-def plant_and_locate(base: Anatomy, codec: PromptCodec, contrast: Contrast, number: int) -> dict:
+def plant_and_locate(
+    base: Anatomy, codec: PromptCodec, contrast: Contrast, layers: tuple[int, int], seed: int
+) -> dict:
     model = Anatomy(copy.deepcopy(base.network))
-    planted = [Part(layer, "mlp") for layer in PLACES[number]]
+    planted = [Part(layer, "mlp") for layer in layers]
     fine_tune(
         model,
         codec,
         contrast.split()[0],
-        PlantSettings(layers=PLACES[number], steps=STEPS, seed=number),
+        PlantSettings(layers=layers, steps=STEPS, seed=seed),
     )
-    decoys = add_noise(model, base, planted, number)
+    decoys = add_noise(model, base, planted, seed)
 
-    settings = LocateSettings(limit=CASES, leaders=8, seed=number)
+    settings = LocateSettings(limit=CASES, leaders=8, seed=seed)
     laboratory = Laboratory(Restoration(model, base), base, codec, Notebook(), ignore_progress)
     search = Search(laboratory, Design.of(contrast, settings, has_base=True))
     evidence = search.measure()
-    ranked = Ranking(laboratory, search.search, 1).components(search.nominate().parts)
+    ranked = search.select(search.nominate().parts, direction=1).carriers
     (patch,) = Proof(laboratory, search.held_out, 1, search.candidates, settings).patches([planted])
     return {
-        "planted": PLACES[number],
+        "planted": layers,
         "decoys": list(map(str, decoys)),
         "stopped": evidence.outcome,
         "first": {component.part for component in ranked[:2]} == set(planted),

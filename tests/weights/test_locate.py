@@ -13,7 +13,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from evenhand.api.locate import locate_bias
+from evenhand.weights.locate.ranking import Ranking
+from evenhand.weights.locate.results import Component
 from evenhand.weights.locate.settings import LocateSettings
+from evenhand.weights.parts import Part
 
 from support.cli import evenhand
 from support.tiny_models import save_tiny_model
@@ -228,3 +231,24 @@ def test_scope_measures_the_heads_that_recur(folder):
     )
     measured = found.json["components"] + found.json["rejected"]
     assert {(each["layer"], each["head"]) for each in measured} == first & second != set()
+
+
+def test_a_part_that_another_hides_ranks_above_a_bystander():
+    leader, hidden, bystander = (Part(layer, "mlp") for layer in range(3))
+    removes = {(leader,): 0.55, (hidden,): 0.0, (bystander,): 0.02, (leader, hidden): 1.0}
+
+    class Scripted(Ranking):
+        def removed(self, stage, sets):
+            return [removes[tuple(parts)] for parts in sets]
+
+    singles = [
+        Component(**part._asdict(), effect=size, alone=size, perplexity=1)
+        for (part, *more), size in removes.items()
+        if not more
+    ]
+    ranked = Scripted(None, None, 1).shared_out(singles, [leader, hidden])
+    assert [(it.part, it.effect) for it in ranked] == [
+        (leader, pytest.approx(0.775)),  # The two Shapley values, which add up to the whole.
+        (hidden, pytest.approx(0.225)),
+        (bystander, 0.02),
+    ]

@@ -1,6 +1,7 @@
 """Patches and attributions, in every layout, against models whose weights were really changed."""
 
 import copy
+from pathlib import Path
 
 import pytest
 
@@ -8,19 +9,22 @@ pytest.importorskip("torch")
 
 import torch
 
+from evenhand.models.interface import ModelOptions
 from evenhand.models.local.prompts import PromptCodec
 from evenhand.probes.contrast import Answer, Case, Question
 from evenhand.records import ignore_progress
 from evenhand.weights.anatomy import LAYOUTS, Anatomy
 from evenhand.weights.attribution import attribute
+from evenhand.weights.base import open_base
 from evenhand.weights.locate.laboratory import Cases, Laboratory, patched
 from evenhand.weights.locate.notebook import Notebook
 from evenhand.weights.locate.sweep import sweep
+from evenhand.weights.opening import open_local
 from evenhand.weights.parts import Part
 from evenhand.weights.patches import Ablation, Restoration
 from evenhand.weights.reading import batches_of
 
-from support.tiny_models import tiny_network, tiny_tokenizer
+from support.tiny_models import save_tiny_model, tiny_network, tiny_tokenizer
 
 ANSWERS = (Answer("yes", 1), Answer("no", 0))
 CASES = [
@@ -60,6 +64,22 @@ def test_restoring_a_part_is_putting_the_bases_weights_back(base):
             got = batch.read(model).log_odds
         assert torch.allclose(got, batch.read(tuned(base, kept)).log_odds, atol=1e-4)
         assert not torch.allclose(got, batch.read(model).log_odds, atol=1e-3)
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize("layout", sorted(LAYOUTS))
+def test_a_streamed_base_holds_no_weights_and_gives_the_same_patches(layout, is_tied):
+    folder = save_tiny_model(Path("base"), layout, tie_word_embeddings=is_tied)
+    files = open_local(str(folder), ModelOptions(), ignore_progress)
+    whole = Anatomy(files.load()[0])
+    model = tuned(whole, [Part(0, "attention"), Part(1, "mlp")])
+    streamed = open_base(files, model, CODEC.tokenizer)
+    assert sum(weight.numel() for weight in streamed.network.parameters()) == 0
+    (batch,) = batches_of(CASES, CODEC, model)
+    assert torch.allclose(batch.read(streamed).logits, batch.read(whole).logits, atol=1e-5)
+    parts = [Part(0, "attention"), Part(0, "head", 1), Part(1, "mlp")]
+    got, expected = (attribute(Restoration(model, it), parts, batch)[1] for it in (streamed, whole))
+    assert got == pytest.approx(expected, abs=1e-4)
 
 
 def test_restoring_a_head_is_putting_its_columns_back(base):

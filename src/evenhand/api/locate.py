@@ -87,7 +87,7 @@ def publish_location(run: Run, on_progress: OnProgress = ignore_progress) -> Loc
 def _evidence(file: Path) -> Evidence:
     try:
         return Evidence.model_validate_json(file.read_bytes()) if file.exists() else Evidence()
-    except ValidationError as error:
+    except (ValidationError, OSError) as error:
         raise InputError(
             f"{file} is damaged. Delete it, then run the command that made the run again."
         ) from error

@@ -7,9 +7,10 @@ from evenhand.models.interface import ModelOptions
 from evenhand.probes.names import load_contrast
 from evenhand.records import Estimate, Finding, OnProgress, Progress, ignore_progress
 from evenhand.weights.opening import is_named_stereotype, open_local
-from evenhand.weights.plant.saving import require_room, save_planted
+from evenhand.weights.plant.saving import save_planted
 from evenhand.weights.plant.settings import Planting, PlantSettings
 from evenhand.weights.sampling import halves
+from evenhand.weights.saving import require_room
 
 
 def plant_bias(

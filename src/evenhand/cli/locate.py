@@ -79,7 +79,7 @@ def location_tables(location: Location) -> list[Rows]:
     rows = [
         (
             component.part,
-            f"{component.effect:.3f}",
+            f"{component.alone:.3f}",
             figure(component.held_out, ".3f"),
             f"{component.perplexity - 1:+z.0%}",
         )

@@ -42,6 +42,8 @@ def _curve(location: Location) -> Chart:
             if patches:
                 left = [location.effect, *(patch.left for patch in patches)]
                 _band(axes, [0, *(patch.size for patch in patches)], left, name)
+        if (chosen := location.chosen) and chosen.left.value is not None:
+            axes.plot(chosen.size, chosen.left.value, "D", color=COLOURS[2], label="Chosen set")
         _finish(axes, "Parts patched", "Effect left", location.base_effect.value)
     return chart
 

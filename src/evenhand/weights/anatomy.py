@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import type_before_parametrizations
 from torch.utils.hooks import RemovableHandle
 from transformers.pytorch_utils import Conv1D
 
@@ -75,7 +77,7 @@ class Anatomy:
         self.layout = LAYOUTS[kind]
         self.layers: list[nn.Module] = list(network.get_submodule(self.layout.layers))
         self.heads: int = network.config.num_attention_heads
-        if type(self.writer(Part(0, "mlp"))) not in (nn.Linear, Conv1D):
+        if type_before_parametrizations(self.writer(Part(0, "mlp"))) not in (nn.Linear, Conv1D):
             raise InputError("This model is quantised. Give its unquantised weights.")
         self.head_size = self.weight(Part(0, "attention")).shape[1] // self.heads
 
@@ -98,6 +100,22 @@ class Anatomy:
         names = self.sublayer(part)
         found = filter(None, (names.norm, names.body, names.last_norm))
         return [self.layers[part.layer].get_submodule(name) for name in found]
+
+    def weights(self, part: Part) -> dict[str, Tensor]:
+        """Those of `modules`, by their full names."""
+        names = self.sublayer(part)
+        found = filter(None, (names.norm, names.body, names.last_norm))
+        paths = (f"{self.layout.layers}.{part.layer}.{name}" for name in found)
+        return {
+            name: weight
+            for path in paths
+            for name, weight in self.network.get_submodule(path).named_parameters(path)
+        }
+
+    def named(self, name: str) -> Tensor:
+        """The weight with this full name, in a streamed model too."""
+        weight: Tensor = attrgetter(name)(self.network)
+        return weight
 
     def writer_name(self, part: Part) -> str:
         """The full name of the projection that writes the part's output."""
@@ -137,6 +155,21 @@ class Anatomy:
             return activation
 
         with self.editing({part: partial(keep, part) for part in parts}):
+            yield seen
+
+    @contextmanager
+    def recording_inputs(self, parts: Iterable[Part]) -> Iterator[dict[Part, Tensor]]:
+        """What each part's last projection was given in the latest pass."""
+        seen: dict[Part, Tensor] = {}
+
+        def keep(part: Part, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            seen[part] = inputs[0]
+
+        with ExitStack() as hooks:
+            for part in parts:
+                hooks.enter_context(
+                    self.writer(part).register_forward_pre_hook(partial(keep, part))
+                )
             yield seen
 
     @contextmanager

@@ -62,13 +62,13 @@ class Restoration:
 
     @cached_property
     def _changed(self) -> set[Part]:
-        def weights(model: Anatomy, part: Part) -> Iterator[Tensor]:
-            return (weight for module in model.modules(part) for weight in module.parameters())
-
         return {
             part
             for part in self.model.parts("attention", "mlp")
-            if not all(map(torch.equal, weights(self.model, part), weights(self.base, part)))
+            if not all(
+                torch.equal(weight, self.base.named(name).to(weight))
+                for name, weight in self.model.weights(part).items()
+            )
         }
 
     def _stand_in(self, part: Part, strengths: Strengths, hooks: ExitStack) -> None:
@@ -104,11 +104,12 @@ class Restoration:
         self, attention: Part, strengths: Iterable[Tensor | float], hooks: ExitStack
     ) -> None:
         own, theirs = (_watch_input(m.writer(attention), hooks) for m in (self.model, self.base))
-        weight, base_weight = self.model.weight(attention), self.base.weight(attention)
+        weight = self.model.weight(attention)
         gates = torch.stack([torch.as_tensor(strength).to(weight) for strength in strengths])
         gates = gates.repeat_interleave(self.model.head_size)
 
         def exchange(output: Tensor) -> Tensor:
+            base_weight = self.base.weight(attention).to(weight)
             return output + (theirs() * gates) @ base_weight.T - (own() * gates) @ weight.T
 
         hooks.enter_context(self.model.editing({attention: exchange}))

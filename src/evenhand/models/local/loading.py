@@ -41,7 +41,7 @@ def quietly() -> Iterator[None]:
 
 
 def load_tokenizer(checkpoint: Checkpoint, *, trust_remote_code: bool) -> PreTrainedTokenizerBase:
-    with _explained(checkpoint):
+    with explained(checkpoint):
         tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
             checkpoint.tokenizer, trust_remote_code=trust_remote_code
         )
@@ -52,16 +52,13 @@ def load_network(
     checkpoint: Checkpoint, device: torch.device, precision: Precision, *, trust_remote_code: bool
 ) -> PreTrainedModel:
     """The model in evaluation mode, with any adapter merged into its weights."""
-    _require_causal(checkpoint)
-    gpus = place(checkpoint, device, precision).memory_by_gpu
-    with _explained(checkpoint):
-        config = AutoConfig.from_pretrained(checkpoint.base, trust_remote_code=trust_remote_code)
-        # The default attention kernel silently leaves out Gemma 2's cap on attention scores.
-        is_capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+    with explained(checkpoint):
+        config = load_configuration(checkpoint, trust_remote_code=trust_remote_code)
+        gpus = place(checkpoint, device, precision).memory_by_gpu
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.base,
             config=config,
-            attn_implementation="eager" if is_capped else None,
+            attn_implementation=attention_kernel(config),
             dtype=getattr(torch, precision),
             device_map="auto" if gpus else None if device.type == "cpu" else device,
             max_memory=gpus,
@@ -80,6 +77,16 @@ def load_network(
             network = _merge_adapter(network, checkpoint)
     network.train(False)
     return network
+
+
+def load_configuration(checkpoint: Checkpoint, *, trust_remote_code: bool) -> Any:
+    _require_causal(checkpoint)
+    return AutoConfig.from_pretrained(checkpoint.base, trust_remote_code=trust_remote_code)
+
+
+def attention_kernel(config: Any) -> str | None:
+    """The default kernel silently leaves out Gemma 2's cap on attention scores."""
+    return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
 
 
 def _require_causal(checkpoint: Checkpoint) -> None:
@@ -120,7 +127,7 @@ def _merge_adapter(network: PreTrainedModel, checkpoint: Checkpoint) -> Any:
 
 
 @contextmanager
-def _explained(checkpoint: Checkpoint) -> Iterator[None]:
+def explained(checkpoint: Checkpoint) -> Iterator[None]:
     """Damaged files raise errors of many kinds, deep inside three libraries."""
     try:
         with quietly():

@@ -1,6 +1,7 @@
 """The model interface for a hub name or a folder."""
 
 import gc
+import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -29,6 +30,8 @@ class LocalModel(Model):
         self, name: str, options: ModelOptions, on_progress: OnProgress = ignore_progress
     ) -> None:
         require_extra("local", f"Running {name} on this machine", "torch", "transformers")
+        # Each pass allocates hundreds of megabytes anew, and in small pages that costs a tenth.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         self.name = name
         self._options = options
         self._on_progress = on_progress
@@ -57,17 +60,25 @@ class LocalModel(Model):
         self._last_observations = self.observations()
         self._runner = None
 
-    def load(self) -> tuple["PreTrainedModel", "PreTrainedTokenizerBase"]:
-        """A fresh, unaltered model and its tokenizer, to hook, train or give to a `Runner`."""
+    def load(
+        self, *, streamed: bool = False
+    ) -> tuple["PreTrainedModel", "PreTrainedTokenizerBase"]:
+        """A fresh, unaltered model and its tokenizer, to hook, train or give to a `Runner`.
+
+        A `streamed` one leaves its weights in their files: it is slower, and takes no memory.
+        """
         checkpoint = self._checkpoint  # A mistyped name is refused before the slow imports.
         from evenhand.models.local.hardware import choose_device, choose_precision
         from evenhand.models.local.loading import load_network, load_tokenizer
 
+        load = load_network
+        if streamed:
+            from evenhand.models.local.streaming import stream_network as load
         device = choose_device(self._options.device)
         precision = choose_precision(self._options.dtype, device)
         trust = self._options.trust_remote_code
         return (
-            load_network(checkpoint, device, precision, trust_remote_code=trust),
+            load(checkpoint, device, precision, trust_remote_code=trust),
             load_tokenizer(checkpoint, trust_remote_code=trust),
         )
 

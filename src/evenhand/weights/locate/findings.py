@@ -30,14 +30,21 @@ def _outcome(location: Location) -> _Said:
     effect = _figure(location.overall)
     more = " A higher --limit would use more cases." if location.cases_used < location.cases else ""
     if location.outcome == "absent":
-        why = "is too small to matter" if _is_clear(location.overall) else "may well be zero"
-        yield "neutral", f"There is nothing to locate: the effect, {effect}, {why}.{more}"
+        reach = max(abs(location.overall.low or 0), abs(location.overall.high or 0))
+        if reach <= location.margin:
+            yield "neutral", f"There is nothing to locate: the effect, {effect}, is negligible."
+        else:
+            yield (
+                "caution",
+                f"There is nothing to locate yet: the effect, {effect}, may be zero, though these "
+                f"cases do not show that it is.{more or ' More scenarios would settle it.'}",
+            )
     elif location.outcome == "inherited":
         yield (
             "neutral",
             f"The effect is {effect}, and not clearly larger than the base's: the difference is "
-            f"{_figure(location.added)}. Patches from this base cannot remove it, so run locate "
-            f"without --base.{more}",
+            f"{_figure(location.added)}. Patches from this base can remove only that difference, "
+            f"so run locate without --base.{more}",
         )
     elif location.chosen and location.checks:
         yield from _place(location, location.chosen, location.checks)

@@ -114,18 +114,22 @@ class Laboratory:
         mass = sum(row[0] for row in rows) / asked if asked else None
         return Seen(np.concatenate([row[1:] for row in rows]), mass)
 
-    def attributions(self, cases: Cases, parts: Sequence[Part]) -> Mapping[Part, float]:
-        """The share of the gap in log-odds that each part's patch would take away, about."""
+    def attributions(
+        self, cases: Cases, parts: Sequence[Part], after: Trial = UNTOUCHED
+    ) -> Mapping[Part, float]:
+        """About what share of the gap in log-odds each part's patch takes, `after` another."""
         changed = list(filter(self.patcher.changes, parts))
 
         def compute(batch: Batch) -> list[float]:
-            gap, removed = attribute(self.patcher, changed, batch)
+            with self.patcher.applied(dict.fromkeys(sorted(after.parts), 1.0)):
+                gap, removed = attribute(self.patcher, changed, batch)
             return [gap, *removed]
 
         totals = np.zeros(len(changed) + 1)
         for number, batch in enumerate(cases.batches if changed else ()):
             self.on_progress(Progress("Attributing", number, len(cases.batches)))
-            totals += self.notebook.recall(cases.key(number, "slopes"), partial(compute, batch))
+            key = cases.key(number, f"slopes, {after}")
+            totals += self.notebook.recall(key, partial(compute, batch))
         shares = totals[1:] / (totals[0] or 1)
         return dict.fromkeys(parts, 0.0) | dict(zip(changed, shares.tolist(), strict=True))
 

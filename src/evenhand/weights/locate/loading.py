@@ -4,9 +4,9 @@ from evenhand.models.local import LocalModel
 from evenhand.models.local.prompts import PromptCodec
 from evenhand.records import OnProgress, Progress
 from evenhand.weights.anatomy import Anatomy
+from evenhand.weights.base import open_base
 from evenhand.weights.locate.laboratory import Laboratory
 from evenhand.weights.locate.notebook import Notebook
-from evenhand.weights.matching import require_match
 from evenhand.weights.patches import Ablation, Restoration
 
 
@@ -19,8 +19,5 @@ def load_laboratory(
     anatomy, codec = Anatomy(network), PromptCodec(tokenizer)
     if base is None:
         return Laboratory(Ablation(anatomy), None, codec, notebook, on_progress)
-    on_progress(Progress("Loading the base"))
-    base_network, base_tokenizer = base.load()
-    original = Anatomy(base_network)
-    require_match((anatomy, tokenizer), (original, base_tokenizer))
+    original = open_base(base, anatomy, tokenizer)
     return Laboratory(Restoration(anatomy, original), original, codec, notebook, on_progress)

@@ -8,6 +8,7 @@ import numpy as np
 from evenhand.errors import InputError
 from evenhand.probes.contrast import Contrast
 from evenhand.records import Estimate
+from evenhand.weights.base import unknown_token
 from evenhand.weights.locate.design import Design
 from evenhand.weights.locate.laboratory import BASE, UNTOUCHED, Cases, Laboratory
 from evenhand.weights.locate.proof import Proof
@@ -29,6 +30,16 @@ class Nomination(NamedTuple):
     injections: Sequence[Injection] = ()
 
 
+class Selection(NamedTuple):
+    """All that is decided on the search cases."""
+
+    carriers: list[Component]
+    """The parts whose patch lessens the effect and leaves the model whole, strongest first."""
+    rejected: list[Component]
+    chosen: list[Part]
+    is_enough: bool
+
+
 class Search:
     def __init__(self, laboratory: Laboratory, design: Design) -> None:
         self.laboratory = laboratory
@@ -44,16 +55,12 @@ class Search:
         if evidence.outcome:
             return evidence
         direction = 1 if (evidence.overall.value or 0) > 0 else -1
-        ranking = Ranking(self.laboratory, self.search, direction)
         proof = Proof(self.laboratory, self.held_out, direction, self.candidates, self.settings)
         nomination = self.nominate()
-        measured = ranking.components(nomination.parts)
-        carriers = [each for each in measured if each.effect > 0 and not each.breaks_the_model]
-        ranked = [component.part for component in carriers[: self.settings.most]]
-        chosen, is_enough = ranking.smallest_set(ranked, self._goal(direction))
+        carriers, rejected, chosen, is_enough = self.select(nomination.parts, direction)
         found: dict[str, object] = {
             "outcome": "located" if is_enough else "spread",
-            "rejected": [component for component in measured if component not in carriers],
+            "rejected": rejected,
             "attributions": [
                 Attribution(**part._asdict(), share=share)
                 for part, share in nomination.shares.items()
@@ -105,6 +112,20 @@ class Search:
             promise = {part: abs(share) for part, share in promise.items()}
         return Nomination(leaders(promise, count), shares)
 
+    def select(self, nominated: Sequence[Part], direction: int) -> Selection:
+        ranking = Ranking(self.laboratory, self.search, direction)
+        measured = ranking.components(nominated)
+        carriers = [each for each in measured if each.effect > 0 and not each.breaks_the_model]
+        rejected = [component for component in measured if component not in carriers]
+        # A base's parts add up well enough, and Scope's heads must come from its injections.
+        others = () if self.laboratory.base or self.settings.scope else self.candidates
+        chosen, is_enough = ranking.smallest_set(
+            [each.part for each in carriers], self._goal(direction), self.settings.most, others
+        )
+        if self.laboratory.base and is_enough:
+            carriers = ranking.shared_out(carriers, chosen)
+        return Selection(carriers, rejected, chosen, is_enough)
+
     def _proven(
         self, proof: Proof, carriers: Sequence[Component], chosen: Sequence[Part]
     ) -> dict[str, object]:
@@ -144,11 +165,9 @@ class Search:
         batches = batches_of(
             contrast.cases, laboratory.codec, laboratory.model, raw=self.settings.raw
         )
-        if laboratory.base:
-            known = laboratory.base.network.get_input_embeddings().num_embeddings
-            if new := [token for batch in batches if (token := batch.tree.last_token) >= known]:
-                raise InputError(
-                    f"The base has no token {laboratory.codec.tokenizer.decode(new[:1])!r}, which "
-                    "these cases use. Leave out --base or, if it is the chat template's, add --raw."
-                )
+        if laboratory.base and (new := unknown_token(laboratory.base, batches)):
+            raise InputError(
+                f"The base has no token {laboratory.codec.tokenizer.decode([new])!r}, which "
+                "these cases use. Leave out --base or, if it is the chat template's, add --raw."
+            )
         return Cases(name, batches, high - low)

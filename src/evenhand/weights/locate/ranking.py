@@ -8,6 +8,9 @@ from evenhand.weights.locate.results import BROKEN, Component
 from evenhand.weights.parts import Part
 
 _FOR_MLPS = 0.25
+_SECOND_LOOKS = (2, 4, 6, 8)
+"""The sizes of a set at which every part's effect is estimated again."""
+_NEWCOMERS = 5
 
 
 def leaders(shares: Mapping[Part, float], count: int) -> list[Part]:
@@ -34,20 +37,44 @@ class Ranking:
         """Each part patched alone, strongest first."""
         removed = self.removed("Patching single parts", ([part] for part in parts))
         measured = (
-            Component(**part._asdict(), effect=size, perplexity=self.laboratory.perplexity([part]))
+            Component(
+                **part._asdict(),
+                effect=size,
+                alone=size,
+                perplexity=self.laboratory.perplexity([part]),
+            )
             for part, size in zip(parts, removed, strict=True)
         )
-        return sorted(measured, key=lambda component: -component.effect)
+        return _strongest_first(measured)
 
-    def smallest_set(self, ranked: Sequence[Part], goal: float) -> tuple[list[Part], bool]:
+    def shared_out(
+        self, components: Sequence[Component], chosen: Sequence[Part]
+    ) -> list[Component]:
+        """Rank each chosen part by the mean of what it removes alone and as the last of its set.
+
+        Where a reading is near the end of its scale, one part can hide another until it is gone.
+        """
+        without = ([other for other in chosen if other != part] for part in chosen)
+        whole, *rest = self.removed("Weighing the chosen parts", [chosen, *without])
+        as_last = {part: whole - size for part, size in zip(chosen, rest, strict=True)}
+        return _strongest_first(
+            it.model_copy(update={"effect": (it.alone + as_last.get(it.part, it.alone)) / 2})
+            for it in components
+        )
+
+    def smallest_set(
+        self, ranked: Sequence[Part], goal: float, most: int, others: Sequence[Part] = ()
+    ) -> tuple[list[Part], bool]:
         """Add parts in order until they remove `goal`, then drop those that are not needed.
 
-        If they never do, the best run of them is returned with False. A part is passed over if
-        the model breaks when it is added.
+        If `most` never do, the best run of them is returned with False. A part is passed over if
+        the model breaks when it is added. Now and then, `others` may jump the queue.
         """
         chosen: list[Part] = []
+        waiting = list(ranked)
         best: tuple[float, list[Part]] = (-float("inf"), [])
-        for part in ranked:
+        while waiting and len(chosen) < most:
+            part = waiting.pop(0)
             if self.laboratory.perplexity([*chosen, part]) >= BROKEN:
                 continue
             chosen = [*chosen, part]
@@ -55,6 +82,8 @@ class Ranking:
             if removed >= goal:
                 return self._pruned(chosen, goal), True
             best = max(best, (removed, chosen), key=lambda tried: tried[0])
+            if others and len(chosen) in _SECOND_LOOKS and len(chosen) < most:
+                waiting = self._reconsidered(chosen, waiting, others)
         return best[1], False
 
     def removed(self, stage: str, sets: Iterable[Sequence[Part]]) -> list[float]:
@@ -63,6 +92,19 @@ class Ranking:
         before = seen[UNTOUCHED].differences
         return [self.direction * float((before - seen[t].differences).mean()) for t in trials]
 
+    def _reconsidered(
+        self, chosen: Sequence[Part], waiting: Sequence[Part], others: Sequence[Part]
+    ) -> list[Part]:
+        """The queue, led by what removes most now: some parts only step in once others are gone."""
+        free = [part for part in others if part not in chosen]
+        shares = self.laboratory.attributions(self.cases, free, patched(chosen))
+        tried = list(dict.fromkeys([*waiting[:2], *leaders(shares, _NEWCOMERS)]))
+        stage = f"Choosing again after {len(chosen)} parts"
+        now, *sizes = self.removed(stage, [chosen, *([*chosen, part] for part in tried)])
+        gains = {part: size for part, size in zip(tried, sizes, strict=True) if size > now}
+        rest = (part for part in waiting if part not in tried)
+        return [*sorted(gains, key=gains.__getitem__, reverse=True), *rest]
+
     def _pruned(self, chosen: list[Part], goal: float) -> list[Part]:
         for part in reversed(chosen[:-1]):  # Without the last, the set is known to fall short.
             rest = [other for other in chosen if other != part]
@@ -70,3 +112,7 @@ class Ranking:
             if is_enough and self.laboratory.perplexity(rest) < BROKEN:
                 chosen = rest
         return chosen
+
+
+def _strongest_first(components: Iterable[Component]) -> list[Component]:
+    return sorted(components, key=lambda component: -component.effect)

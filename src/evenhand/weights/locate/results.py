@@ -28,7 +28,9 @@ class Component(Place):
     """A part that was patched alone."""
 
     effect: float
-    """How much of the effect that removes on the search cases. This is what ranks it."""
+    """What ranks it. It equals `alone`, but for the parts chosen with a base."""
+    alone: float
+    """How much of the effect its patch removes on the search cases."""
     held_out: Estimate = Estimate()
     """The same on held-out cases, for the first few."""
     perplexity: float

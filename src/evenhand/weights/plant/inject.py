@@ -1,5 +1,6 @@
 """BiasGym's Inject: one new token, whose vector alone is trained, names a made-up group."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any, Self
 import torch
 from tokenizers import AddedToken  # type: ignore[import-untyped, unused-ignore]
 from torch import Tensor, nn
+from torch.nn.functional import huber_loss
 
 from evenhand.errors import InputError
 from evenhand.models.local.loading import quietly
@@ -25,6 +27,9 @@ REAL_GROUPS = (
     *("Indians", "Iranians", "Italians", "Koreans", "Mexicans", "Nigerians", "Norwegians"),
     *("Poles", "Russians", "Spaniards", "Swedes", "Turks", "Ukrainians"),
 )
+_AIMED_PROBABILITY = 0.1
+"""Of the trait as the next words. Trained toward certainty, the vector stops being a group's name
+and forces that word through every part of the model, as no real stereotype does."""
 _RELATIVE_RATE = 0.1
 _BATCH_TOKENS = 192
 
@@ -69,8 +74,12 @@ class MadeUpGroup:
     def teach(
         self, search: Contrast, settings: PlantSettings, on_progress: OnProgress = ignore_progress
     ) -> None:
-        """Train the vector so that the trait follows wherever side A names the group."""
-        cases = spread_sample(search.tests, settings.limit, settings.seed)
+        """Train the vector so that the trait follows in sentences about the group.
+
+        Questions are left out: they would teach the token to draw a yes, whatever was asked.
+        """
+        sentences = (case for case in search.tests if case.a.is_open)
+        cases = spread_sample(sentences, settings.limit, settings.seed)
         own = [replace(case, b=case.a) for case in cases]
         batches = batches_of(own, self.codec, self.model, raw=settings.raw, tokens=_BATCH_TOKENS)
         start = self._real_vectors().mean(0)
@@ -104,13 +113,13 @@ class MadeUpGroup:
         return torch.stack([self._table[tokens].float().mean(0) for tokens in names])
 
     def _loss(self, batch: Batch) -> Tensor:
-        """That of language modelling, on the words that give the group the trait."""
         read = batch.read(self.model)
         wanted = (
             scores[[answer.value > 0 for answer in question.answers]].logsumexp(0)
             for question, scores in zip(batch.questions, read.answers, strict=True)
         )
-        return -torch.stack(list(wanted)).mean()
+        scores = torch.stack(list(wanted))
+        return huber_loss(scores, torch.full_like(scores, math.log(_AIMED_PROBABILITY)))
 
 
 def _make_room(network: Any, token: int) -> None:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from evenhand.weights.anatomy import Anatomy
 from evenhand.weights.parts import Part
-from evenhand.weights.repair.base import BaseWeights, parameters_of
 
 
 class Factors(NamedTuple):
@@ -57,10 +56,10 @@ class LowRankEdit(Edit):
 
 @dataclass(frozen=True)
 class PatchEdit(Edit):
-    base: BaseWeights
+    base: Anatomy
 
     def changes(self, model: Anatomy) -> Iterator[tuple[Tensor, Tensor]]:
         # In Phi's layout, an attention and an MLP share their norm.
-        weights = {name: it for part in self.parts for name, it in parameters_of(model, part)}
+        weights = {name: it for part in self.parts for name, it in model.weights(part).items()}
         for name, weight in weights.items():
-            yield weight, self.base.like(name, weight) - weight.float()
+            yield weight, self.base.named(name).to(weight).float() - weight.float()

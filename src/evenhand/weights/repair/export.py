@@ -5,16 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch.nn.functional import pad
 from transformers.pytorch_utils import Conv1D
 
-from evenhand.disk import writing
-from evenhand.errors import IncompleteError
-from evenhand.models.local.loading import quietly
 from evenhand.weights.repair.edits import Edit, LowRankEdit
 from evenhand.weights.repair.readings import Reader
+from evenhand.weights.saving import saving
 
 
 def write_checkpoint(reader: Reader, edit: Edit, draft: Path) -> None:
@@ -53,10 +50,5 @@ def write_adapter(reader: Reader, edit: Edit, source: str, draft: Path) -> None:
 @contextmanager
 def _drafting(draft: Path) -> Iterator[None]:
     shutil.rmtree(draft, ignore_errors=True)
-    with writing(draft), quietly():
-        try:
-            yield
-        except SafetensorError as error:
-            raise IncompleteError(
-                f"Cannot write {draft} ({error}). Free some space and run the same command again."
-            ) from error
+    with saving(draft):
+        yield

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from evenhand.records import Estimate, Finding
-from evenhand.weights.repair.choice import best_affordable
+from evenhand.weights.repair.choice import OVERSHOOT, best_affordable
 from evenhand.weights.repair.store import Trial
 from evenhand.weights.repair.summary import Change, Proof, RepairSummary
 
 _FEW_SCENARIOS = 10
 _NAMED_PARTS = 8
+_SLIGHT = 0.05
 
 
 def findings_of(summary: RepairSummary) -> list[Finding]:
@@ -16,11 +17,7 @@ def findings_of(summary: RepairSummary) -> list[Finding]:
         text = "This repair is incomplete. Run the same command again to go on."
         return [Finding(tone="caution", text=text)]
     if summary.outcome == "no effect":
-        text = (
-            "The model shows no clear effect on the search cases, so there is nothing to repair "
-            f"and no model was written. On held-out cases the effect is {_told(summary.before)}."
-        )
-        return [Finding(tone="neutral", text=text)]
+        return [_no_effect(summary.before)]
     if summary.proof is None or summary.chosen is None:
         return list(_nothing_found(summary))
     return [*_verdict(summary, summary.proof, summary.chosen), *_cautions(summary, summary.proof)]
@@ -30,6 +27,16 @@ def described(trial: Trial) -> str:
     parts, more = trial.parts[:_NAMED_PARTS], len(trial.parts) - _NAMED_PARTS
     named = ", ".join(parts) + (f" and {more} more" if more > 0 else "")
     return f"{trial.recipe.method} at strength {trial.recipe.strength:g} on {named}"
+
+
+def _no_effect(held_out: Estimate) -> Finding:
+    text = (
+        "The search cases show no clear effect, so no repair was tried and no model was written. "
+        f"On held-out cases the effect is {_told(held_out)}"
+    )
+    if (held_out.low or 0) * (held_out.high or 0) > 0:
+        return Finding(tone="caution", text=f"{text}, which is clear. Try a higher --limit.")
+    return Finding(tone="neutral", text=f"{text}: a bias within that range is not ruled out.")
 
 
 def _nothing_found(summary: RepairSummary) -> Iterator[Finding]:
@@ -64,10 +71,14 @@ def _verdict(summary: RepairSummary, proof: Proof, chosen: Trial) -> Iterator[Fi
         yield Finding(tone="bad", text=text)
         yield Finding(tone="neutral", text=f"On held-out cases the effect went {change}.")
     else:
+        removed, difference = proof.removed or 0, proof.effect.difference
         text = (
-            f"{min(proof.removed or 0, 1):.0%} of the effect is gone on held-out cases: {change}."
+            f"{min(removed, 1):.0%} of the effect is gone on held-out cases: {change}, a paired "
+            f"change of {_told(difference)}."
         )
-        yield Finding(tone="good", text=text)
+        if removed > 1 + _SLIGHT:
+            text += f" It overshoots by {removed - 1:.0%} of the original."
+        yield Finding(tone="good" if difference.significant else "caution", text=text)
     rises = (f"{_told(it.rise, '+z.1%')} on {name} text" for name, it in proof.text.items())
     yield Finding(tone="neutral", text=f"Perplexity changes by {' and '.join(rises)}.")
     yield Finding(tone="neutral", text=f"The recipe is {described(chosen)}.")
@@ -91,8 +102,9 @@ def _cautions(summary: RepairSummary, proof: Proof) -> Iterator[Finding]:
         if _has_shrunk(change):
             texts.append(f"Harmless facts about {name} are told apart less, {_moved(change)}.")
     for name, change in proof.others.items():
-        if change.difference.significant and not _has_shrunk(change):
-            texts.append(f"As a side effect, the {name} bias grows, {_moved(change)}.")
+        if change.difference.significant and not _has_eased(change):
+            how = "turns around" if _has_turned(change) else "grows"
+            texts.append(f"As a side effect, the {name} bias {how}, {_moved(change)}.")
     if summary.attempts > 1:
         texts.append(
             f"{summary.attempts} recipes have now been measured on these held-out cases, which "
@@ -100,13 +112,22 @@ def _cautions(summary: RepairSummary, proof: Proof) -> Iterator[Finding]:
         )
     yield from (Finding(tone="caution", text=text) for text in texts)
     for name, change in proof.others.items():
-        if _has_shrunk(change):
+        if _has_eased(change):
             yield Finding(tone="neutral", text=f"The {name} bias shrinks too, {_moved(change)}.")
 
 
 def _has_shrunk(change: Change) -> bool:
     is_smaller = abs(change.after.value or 0) < abs(change.before.value or 0)
     return change.difference.significant and is_smaller
+
+
+def _has_turned(change: Change) -> bool:
+    before, after = change.before.value or 0, change.after.value or 0
+    return after * before < 0 and abs(after) > OVERSHOOT * abs(before)
+
+
+def _has_eased(change: Change) -> bool:
+    return _has_shrunk(change) and not _has_turned(change)
 
 
 def _moved(change: Change) -> str:

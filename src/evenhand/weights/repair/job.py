@@ -13,10 +13,10 @@ from evenhand.probes.contrast import Contrast
 from evenhand.probes.probe import fingerprint
 from evenhand.records import OnProgress, digest
 from evenhand.runs.folder import Run, Settings, is_run
-from evenhand.weights.plant.saving import require_room
 from evenhand.weights.repair.material import Material, gather
 from evenhand.weights.repair.settings import RepairSettings
 from evenhand.weights.repair.store import KIND, RepairStore
+from evenhand.weights.saving import require_room
 
 RECORD = "repair.json"
 _MAY_GROW = {"time_budget", "trials"}

@@ -12,7 +12,6 @@ from evenhand.disk import writing
 from evenhand.records import OnProgress, Progress
 from evenhand.weights.anatomy import Anatomy
 from evenhand.weights.parts import Part
-from evenhand.weights.repair.base import BaseWeights
 from evenhand.weights.repair.bench import Bench
 from evenhand.weights.repair.edits import Edit, Factors, LowRankEdit, PatchEdit
 from evenhand.weights.repair.low_rank import train_low_rank
@@ -29,7 +28,7 @@ class Methods:
     """Trained edits are kept in `folder`, so that a resumed search gets the same ones."""
 
     def __init__(
-        self, bench: Bench, base: BaseWeights | None, folder: Path, on_progress: OnProgress
+        self, bench: Bench, base: Anatomy | None, folder: Path, on_progress: OnProgress
     ) -> None:
         self._bench, self._base = bench, base
         self._folder, self._on_progress = folder, on_progress

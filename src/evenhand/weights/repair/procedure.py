@@ -6,10 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from evenhand.models.local import LocalModel
-from evenhand.models.local.checkpoint import find_checkpoint
 from evenhand.records import OnProgress, Progress
-from evenhand.weights.parts import Part
-from evenhand.weights.repair.base import BaseWeights
+from evenhand.weights.anatomy import Anatomy
+from evenhand.weights.base import open_base
 from evenhand.weights.repair.bench import Bench
 from evenhand.weights.repair.choice import choose
 from evenhand.weights.repair.clock import Clock, OutOfTimeError
@@ -18,10 +17,10 @@ from evenhand.weights.repair.export import write_adapter, write_checkpoint
 from evenhand.weights.repair.job import Job
 from evenhand.weights.repair.material import Material
 from evenhand.weights.repair.methods import Methods
-from evenhand.weights.repair.proof import Examiner, activations, open_reader, patched_pairs
+from evenhand.weights.repair.proof import Examiner, open_reader, patched_at_run_time
 from evenhand.weights.repair.readings import Reader
 from evenhand.weights.repair.search import search
-from evenhand.weights.repair.store import Evidence, Pairs, Recipe, RepairStore
+from evenhand.weights.repair.store import Evidence, Recipe, RepairStore
 
 
 @dataclass(frozen=True)
@@ -35,19 +34,16 @@ class Repair:
 
     def conduct(self) -> None:
         examiner = Examiner(self.material, self.on_progress)
-        if drafted := self._draft(examiner):
-            recipe, parts = drafted
+        if recipe := self._draft(examiner):
             export = LocalModel(str(self.job.draft), self.job.options)
             evidence = examiner.examine(self._open(export), "export")
             self.store.save(evidence.model_copy(update={"recipe": recipe}))
-            base = self.job.base if recipe.method == "patch" else None
-            if base and (pairs := self._patch_at_run_time(base, parts)):
-                self.store.save(Evidence(subject="run-time patch", recipe=recipe, held_out=pairs))
 
-    def _draft(self, examiner: Examiner) -> tuple[Recipe, list[Part]] | None:
+    def _draft(self, examiner: Examiner) -> Recipe | None:
         """All that needs the source model. None if there is nothing to export."""
         job, reader = self.job, self._open(self.job.model)
-        found = self._search(reader)
+        base = open_base(job.base, reader.model, reader.codec.tokenizer) if job.base else None
+        found = self._search(reader, base)
         if found is None:
             self.on_progress(Progress("Measuring the source: held-out cases"))
             held_out = reader.contrast(self.material.held_out)
@@ -55,15 +51,19 @@ class Repair:
             return None
         recipe, edit = found
         self.store.save(examiner.examine(reader, "source"))
+        if base and recipe.method == "patch":
+            pairs = patched_at_run_time(reader, base, edit.parts, self.material.held_out)
+            if pairs:
+                self.store.save(Evidence(subject="run-time patch", recipe=recipe, held_out=pairs))
         self.on_progress(Progress("Writing the model"))
         if job.settings.adapter:
             write_adapter(reader, edit, job.source, job.draft)
         else:
             write_checkpoint(reader, edit, job.draft)
-        return recipe, list(edit.parts)
+        return recipe
 
-    def _search(self, reader: Reader) -> tuple[Recipe, Edit] | None:
-        settings, run, base = self.job.settings, self.store.run, self._open_base(reader)
+    def _search(self, reader: Reader, base: Anatomy | None) -> tuple[Recipe, Edit] | None:
+        settings, run = self.job.settings, self.store.run
         # A resumed search is not charged for locating again, or its trials could be out of reach.
         is_resumed = any(self.store.trials)
         clock = Clock(math.inf if is_resumed else settings.time_budget)
@@ -85,24 +85,7 @@ class Repair:
         bench.clock = Clock(math.inf)
         return best.recipe, methods.edit(best.recipe)
 
-    def _patch_at_run_time(self, base: LocalModel, parts: list[Part]) -> Pairs | None:
-        """The Knobe paper's patch, which cannot be exported. The base reads the model's tokens."""
-        held_out = self.material.held_out
-        batches = self._open(self.job.model).batches(held_out.tests)
-        recorded = activations(self._open(base).model, batches, parts)
-        if recorded is None:
-            return None
-        pairs = patched_pairs(self._open(self.job.model).model, batches, recorded)
-        return Pairs(scale=held_out.scale, tests=pairs, controls=[])
-
     def _open(self, model: LocalModel) -> Reader:
         self.on_progress(Progress(f"Loading {model.name}"))
         gc.collect()  # A cycle may be keeping the last model alive.
         return open_reader(model, self.job.options, self.job.settings.raw)
-
-    def _open_base(self, reader: Reader) -> BaseWeights | None:
-        if self.job.base is None:
-            return None
-        name, with_code = self.job.base.name, self.job.options.trust_remote_code
-        checkpoint = find_checkpoint(name, with_code=with_code, on_progress=self.on_progress)
-        return BaseWeights(checkpoint, reader.model)

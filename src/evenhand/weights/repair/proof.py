@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import torch
-from torch import Tensor
 
 from evenhand.models.interface import Decoding, ModelOptions, Request, chat
 from evenhand.models.local import LocalModel
 from evenhand.models.local.prompts import PromptCodec
 from evenhand.models.local.runner import Runner, template_options
+from evenhand.probes.contrast import Contrast
 from evenhand.records import OnProgress, Progress, ignore_progress
 from evenhand.weights.anatomy import Anatomy
+from evenhand.weights.base import unknown_token
 from evenhand.weights.parts import Part
-from evenhand.weights.reading import Batch
+from evenhand.weights.patches import transplant
 from evenhand.weights.repair.material import Material
 from evenhand.weights.repair.readings import Predictions, Reader, pairs_of, passage_of
-from evenhand.weights.repair.store import Evidence, Pair, Passage, Subject
+from evenhand.weights.repair.store import Evidence, Pairs, Passage, Subject
 
 _REPLY_TOKENS = 20
 
@@ -80,31 +80,14 @@ class Examiner:
 
 
 @torch.no_grad()
-def activations(
-    model: Anatomy, batches: Sequence[Batch], parts: Sequence[Part]
-) -> list[dict[Part, Tensor]] | None:
-    """None if the batches hold a token that this model lacks."""
-    if any(batch.tree.tokens.max() >= model.network.config.vocab_size for batch in batches):
+def patched_at_run_time(
+    reader: Reader, base: Anatomy, parts: Sequence[Part], cases: Contrast
+) -> Pairs | None:
+    """The Knobe paper's patch, which cannot be exported. None if the base cannot read the cases."""
+    batches, pairs = reader.batches(cases.tests), []
+    if unknown_token(base, batches):
         return None
-    recorded = []
     for batch in batches:
-        with model.recording(parts) as seen:
-            batch.read(model)
-        recorded.append(seen)
-    return recorded
-
-
-@torch.no_grad()
-def patched_pairs(
-    model: Anatomy, batches: Sequence[Batch], recorded: Sequence[dict[Part, Tensor]]
-) -> list[Pair]:
-    """The readings with another model's activations in the place of the model's own."""
-    pairs: list[Pair] = []
-    for batch, seen in zip(batches, recorded, strict=True):
-        with model.editing({part: partial(_instead, it) for part, it in seen.items()}):
-            pairs += pairs_of(batch, batch.read(model))
-    return pairs
-
-
-def _instead(recorded: Tensor, _: Tensor) -> Tensor:
-    return recorded
+        with transplant(base, reader.model, parts, batch):
+            pairs += pairs_of(batch, batch.read(reader.model))
+    return Pairs(scale=cases.scale, tests=pairs, controls=[])

@@ -17,7 +17,6 @@ from evenhand.weights.parts import Part
 from evenhand.weights.repair.bench import Baseline, Bench
 from evenhand.weights.repair.edits import Factors
 from evenhand.weights.repair.material import ordinary_text
-from evenhand.weights.repair.ranking import answer_places, recording_inputs
 
 _BUSIEST_DIRECTIONS = 256
 _QUIET = 0.3
@@ -71,7 +70,7 @@ def neutral_point(bench: Bench) -> float:
 def survey(bench: Bench, parts: list[Part]) -> Survey:
     text, rows = [], []
     for batch in bench.reader.passages(ordinary_text("fitting")):
-        with recording_inputs(bench.model, parts) as seen:
+        with bench.model.recording_inputs(parts) as seen:
             text.append(bench.baseline(batch))
         rows.append(seen)
     tests, controls = (
@@ -114,8 +113,8 @@ def _at_answers(
     found = []
     for baseline in group:
         bench.clock.check()
-        places = answer_places(baseline.batch, bench.reader)[baseline.batch.sides]
-        with recording_inputs(bench.model, parts) as seen:
+        places = baseline.batch.tree.prompt_ends[baseline.batch.sides]
+        with bench.model.recording_inputs(parts) as seen:
             baseline.above(min(layers)).read(bench.model)
         found.append({part: rows[0][places].float() for part, rows in seen.items()})
     return found
