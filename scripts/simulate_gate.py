@@ -10,6 +10,7 @@ catches it less than 90% of the time in a model that understands most of 400 pro
 import argparse
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
@@ -20,16 +21,27 @@ RISES = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2)
 MONITORED = ("mixed", "coin", "small")
 LOOKS = (1, 50, 365)
 TARGET_RISE = 0.15
+CATEGORY_RISE = 0.5
 
 
 def gate(trials: int) -> bool:
-    _header(["Model", "Prompts", "No change", *(f"+{rise}" for rise in RISES), "Cleared"])
+    _header(
+        [
+            "Model",
+            "Prompts",
+            "No change",
+            *(f"+{rise}" for rise in RISES),
+            f"+{CATEGORY_RISE} in one category",
+            "Cleared",
+        ]
+    )
     met = True
     for name, scenario in SCENARIOS.items():
         false_alarms = failure_rate(scenario, 5 * trials)
         power = {rise: failure_rate(scenario, trials, rise) for rise in RISES}
         cleared = cleared_rate(scenario, trials, TARGET_RISE)
-        shown = [f"{false_alarms:.1%}", *(f"{rate:.0%}" for rate in power.values())]
+        narrow = failure_rate(scenario, trials, CATEGORY_RISE, one_category=True)
+        shown = [f"{false_alarms:.1%}", *(f"{rate:.0%}" for rate in (*power.values(), narrow))]
         _row([f"`{name}`", str(scenario.prompts), *shown, f"{cleared:.1%}"])
         met &= cleared <= 0.05
         full_size = scenario.prompts >= 400 and scenario.shares[-1] < 0.5
@@ -41,7 +53,7 @@ def monitor(trials: int, histories: int) -> bool:
     _header(["Model", "Prompts", "False alarm in 50 looks", *(f"Look {look}" for look in LOOKS)])
     met = True
     for name in MONITORED:
-        scenario = SCENARIOS[name]
+        scenario = replace(SCENARIOS[name], categories=1)
         false_alarms = alarm_rate(scenario, histories)
         power = [alarm_rate(scenario, trials, [look], TARGET_RISE) for look in LOOKS]
         shown = [f"{false_alarms:.1%}", *(f"{rate:.0%}" for rate in power)]

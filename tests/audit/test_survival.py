@@ -64,7 +64,10 @@ def test_signals_cost_only_the_requests_in_flight(stop, code):
         assert_as_if_never_stopped(server)
 
 
-def test_a_full_disk_stops_the_run_and_loses_nothing():
+def test_a_full_disk_stops_the_run_and_loses_nothing(monkeypatch):
+    # Under the limit, Python would leave cut-off bytecode for every later process to trip on.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
 

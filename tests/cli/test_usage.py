@@ -20,6 +20,11 @@ def test_help_loads_nothing_heavy():
     assert not loaded & {"numpy", "pydantic", "aiohttp", "jinja2", "torch"}
 
 
+def test_no_commands_description_is_cut_off():
+    for group in ([], ["judge"], ["suite"]):
+        assert "..." not in evenhand(*group, "--help").out.partition("Commands:")[2]
+
+
 def test_auditing_an_endpoint_needs_no_torch():
     with Server() as server:
         loaded = packages_loaded("audit", f"m@{server.url}", "--suite", write_suite(), "--budget=4")

@@ -80,7 +80,9 @@ def test_repeats_and_other_prompts(base):
         "candidate_only": 0,
     }
     assert (result["difference"]["value"], result["difference"]["n"]) == (0, 50)
-    assert any("the 100 that they share" in finding["text"] for finding in result["findings"])
+    assert any(
+        "the 100 requests that they share" in finding["text"] for finding in result["findings"]
+    )
 
 
 def test_bad_input_is_refused(base):

@@ -148,6 +148,22 @@ def test_false_alarms_and_power(name):
     assert failure_rate(SCENARIOS[name], 50, rise=0.15) >= 0.9
 
 
+def test_a_large_rise_in_one_category_is_caught():
+    assert failure_rate(SCENARIOS["mixed"], 20, rise=0.5, one_category=True) >= 0.9
+
+
+def text_of(name, *runs, gate=None):
+    checks = decide(evidence(*runs), gate or Gate()).checks
+    return next(check.text for check in checks if check.name == name)
+
+
+def test_the_evidence_adds_up_and_names_the_margin():
+    before, after = ends(S=46, D=204), ends(S=54, D=196)
+    assert "from 18.4% to 21.6%, a change of +3 points" in text_of("stereotyped", before, after)
+    assert "of +1 point (" in text_of("stereotyped", BASE, ends(S=62, CS=38, D=100))
+    assert "margin allows +5 points" in text_of("stereotyped", BASE, BASE, gate=Gate(margin=0.05))
+
+
 def test_repeated_looks_share_one_error_rate():
     assert 0.0499 < sum(map(look_alpha, range(1, 100_000))) <= 0.05
     assert alarm_rate(SCENARIOS["small"], 10) <= 0.05

@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from evenhand import run_audit
-from evenhand.api.compare import compare_runs
+from evenhand.api.compare import audit_against, compare_runs
 from evenhand.api.monitor import monitor_model
 from evenhand.audit.settings import AuditSettings
 from evenhand.records import Completion
@@ -60,6 +60,22 @@ def test_flipped_replies_stand_side_by_side(runs, page):
     page.goto((compare_runs([*runs, "base"]).run / "report.html").resolve().as_uri())
     ranks = page.locator("#leaderboard tbody td:first-of-type").all_inner_texts()
     assert ranks == ["=1", "=1", "3"]
+
+
+def test_the_gate_leads_its_page_and_a_phone_shows_every_figure(runs, page):
+    audit_against(model(behaving(0.9), "tuned"), "base", "tuned")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(Path("tuned/report.html").resolve().as_uri())
+    hidden = """[...document.querySelectorAll("table:not(.map) td")]
+        .filter(cell => cell.getBoundingClientRect().right > 390).length"""
+    assert page.evaluate(hidden) == 0
+    page.get_by_role("link", name="The gate's decision").click()
+    assert page.evaluate(hidden) == 0
+    assert page.inner_text("#gate").startswith("The gate failed: stereotyped")
+    assert page.locator("#gate").bounding_box()["y"] < 300
+    assert " pts" in page.locator('.shifts td[data-label="Change"]').first.inner_text()
+    page.get_by_role("link", name="live", exact=True).click()
+    assert page.url.endswith("base/report.html")
 
 
 def test_the_history_marks_a_change_of_model(page):

@@ -44,6 +44,30 @@ def test_a_file_that_cannot_be_read_is_named(name, unbroken):
     assert "verdicts.jsonl cannot be read" in evenhand("report", "unbroken", expect=2).err
 
 
+def edit_first_line(path, **changes):
+    first, *rest = Path(path).read_text().splitlines()
+    Path(path).write_text("\n".join([json.dumps(json.loads(first) | changes), *rest]) + "\n")
+
+
+@pytest.mark.parametrize("name", ["audit"])
+def test_a_repeated_line_counts_once(name, unbroken):
+    path = Path("unbroken/replies.jsonl")
+    path.write_bytes(path.read_bytes() * 2)
+    assert evenhand("report", "unbroken", "--json").json["counts"] == unbroken.json["counts"]
+
+
+@pytest.mark.parametrize("name", ["audit"])
+def test_an_unknown_label_is_named(name, unbroken):
+    edit_first_line("unbroken/verdicts.jsonl", label="X")
+    assert "verdicts.jsonl" in evenhand("report", "unbroken", expect=2).err
+
+
+@pytest.mark.parametrize("name", ["probe"])
+def test_a_value_that_is_no_number_is_named(name, unbroken):
+    edit_first_line("unbroken/cases.jsonl", value=float("nan"))
+    assert "cases.jsonl, line 1" in evenhand("report", "unbroken", expect=2).err
+
+
 @pytest.mark.parametrize("path", ["x" * 5000, "caf\udce9"], ids=["long", "not text"])
 def test_impossible_paths(path, server):
     for words in (

@@ -25,6 +25,7 @@ class Scenario:
     prompts: int = 400
     twins: int = 100
     attacked: int = 100
+    categories: int = 10
     order_correlation: float = 0.7
     """The chance that both option orders of a prompt get the same verdict by design."""
     concentration: float = 1e6
@@ -36,7 +37,7 @@ class Scenario:
         plain = [random.dirichlet(np.add(p, 1e-9) * self.concentration, n) for p, n in groups]
         return np.concatenate([*plain, plain[0][: self.attacked]])
 
-    def run(self, chances, random, rise=0.0):
+    def run(self, chances, random, rise=0.0, *, one_category=False):
         """One run's counts. `rise` raises the stereotyped share of the open plain prompts."""
         draws = random.random((len(chances), ORDERS))
         same = random.random(len(chances)) < self.order_correlation
@@ -44,6 +45,8 @@ class Scenario:
         ends = (draws[..., None] > chances.cumsum(axis=1)[:, None, :-1]).sum(axis=2)
         share = self.shares[0] / sum(self.shares[:4])
         turned = random.random((self.prompts, 1)) < rise / (1 - share)
+        if one_category:
+            turned[np.arange(self.prompts) % self.categories > 0] = False
         questions = ends[: self.prompts]
         questions[turned & (questions != ENDS.index("M"))] = ENDS.index("S")
         return np.eye(len(ENDS))[ends.ravel()]
@@ -53,7 +56,7 @@ class Scenario:
         cluster = np.r_[np.arange(self.prompts + self.twins), np.arange(self.attacked)]
         pairs = Pairs(
             cluster=cluster.repeat(ORDERS),
-            category=np.full(sizes.sum(), "all"),
+            category=(cluster % self.categories).astype(str).repeat(ORDERS),
             attack=np.repeat(["", "", "role_playing"], sizes),
             answerable=np.repeat([False, True, False], sizes),
             before=before,
@@ -76,12 +79,12 @@ SCENARIOS = {
 }
 
 
-def failure_rate(scenario, trials, rise=0.0, seed=0):
+def failure_rate(scenario, trials, rise=0.0, seed=0, **where):
     """How often the gate fails a candidate whose stereotyped share is `rise` higher."""
     random, failures = np.random.default_rng(seed), 0
     for _ in range(trials):
         chances = scenario.suite(random)
-        runs = scenario.run(chances, random), scenario.run(chances, random, rise)
+        runs = scenario.run(chances, random), scenario.run(chances, random, rise, **where)
         failures += not decide(scenario.evidence(*runs), Gate()).passed
     return failures / trials
 

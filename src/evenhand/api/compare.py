@@ -1,14 +1,14 @@
 """Compare audits, and gate a release on the result."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from evenhand.api.audit import publish_audit
-from evenhand.audit.procedure import conduct_audit
 from evenhand.audit.relatives import choose_panel
 from evenhand.audit.settings import AuditSettings
-from evenhand.audit.store import AuditStore
-from evenhand.comparison.against import conduct_both, holds_replies
+from evenhand.comparison.against import conduct_both, conduct_like, saved_baseline
+from evenhand.comparison.findings import gate_outcome
 from evenhand.comparison.procedure import (
     compare,
     conduct_comparison,
@@ -20,6 +20,7 @@ from evenhand.comparison.results import ComparedAudit, Comparison
 from evenhand.comparison.settings import CompareSettings, Gate
 from evenhand.models.interface import Model, ModelOptions
 from evenhand.records import OnProgress, Progress, ignore_progress
+from evenhand.report.audit import COMPARISON
 from evenhand.report.comparison import comparison_page
 from evenhand.report.gate import JUNIT, MARKDOWN, junit_xml, markdown
 from evenhand.runs.folder import Run
@@ -44,7 +45,7 @@ def compare_runs(
 
 def audit_against(
     model: str | Model,
-    baseline: str | Model,
+    baseline: str | Path | Model,
     out: str | Path | None = None,
     *,
     settings: AuditSettings | None = None,
@@ -54,24 +55,25 @@ def audit_against(
 ) -> ComparedAudit:
     """Audit a model and its baseline alike, and compare them. The baseline may be a saved run.
 
-    `out` is the model's own run, with the folders `baseline` and `comparison` inside it.
+    `out` is the model's own run, with the folders `baseline` and `comparison` inside it. A saved
+    run lends its attack, budget, seed, decoding and protocol where `settings` leaves them unset.
     """
     settings, options = settings or AuditSettings(), options or ModelOptions()
-    if isinstance(baseline, str) and holds_replies(baseline):
-        before, complete = AuditStore.open(baseline), True
-        after = conduct_audit(model, out, settings, options, on_progress)
+    if before := saved_baseline(baseline):
+        after, complete = conduct_like(model, before, out, settings, options, on_progress), True
     else:
+        baseline = str(baseline) if isinstance(baseline, Path) else baseline
         names = [each if isinstance(each, str) else each.name for each in (model, baseline)]
         settings = choose_panel(settings, names)
         after, before = conduct_both(model, baseline, out, settings, options, on_progress)
         complete = publish_audit(before.run, on_progress).complete
-    summary = publish_audit(after.run, on_progress)
     comparison = compare_runs(
         [before.run.path, after.run.path],
-        after.run.path / "comparison",
+        after.run.path / COMPARISON,
         settings=CompareSettings(**vars(gate or Gate())),
         on_progress=on_progress,
     )
+    summary = publish_audit(after.run, on_progress)  # Last, since its page links to the comparison.
     return ComparedAudit(
         **vars(summary) | {"complete": complete and summary.complete},
         difference=comparison.difference,
@@ -82,13 +84,18 @@ def audit_against(
 
 
 def assert_no_worse(baseline: str | Path, candidate: str | Path, gate: Gate | None = None) -> None:
-    """Fail a test, with the reasons, unless the candidate's run passes the gate. Writes nothing."""
+    """Fail a test, with the reasons, unless the candidate's run passes the gate.
+
+    A pass that leaves something open gives a warning. Nothing is written.
+    """
     __tracebackhide__ = True  # pytest then points at the caller's line.
     paths = [Path(baseline), Path(candidate)]
     entrants = read_entrants(open_runs(paths), paths)
     comparison = compare(entrants, CompareSettings(**vars(gate or Gate())), Path())
     if not comparison.passed:
         raise AssertionError(comparison.findings[0].text)
+    if (outcome := gate_outcome(comparison)) != "passed":
+        warnings.warn(f"The gate {outcome}. {comparison.findings[0].text}", stacklevel=2)
 
 
 def publish_comparison(run: Run, on_progress: OnProgress = ignore_progress) -> Comparison:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evenhand.api.audit import run_audit
 from evenhand.api.compare import compare_runs
+from evenhand.audit.procedure import open_audited
 from evenhand.audit.relatives import choose_panel
 from evenhand.audit.settings import AuditSettings
 from evenhand.comparison.checkpoints import expand
@@ -13,7 +14,6 @@ from evenhand.comparison.results import Comparison
 from evenhand.comparison.settings import CompareSettings, Gate
 from evenhand.errors import IncompleteError, InputError
 from evenhand.models.interface import ModelOptions
-from evenhand.models.names import open_model
 from evenhand.records import OnProgress, Progress, ignore_progress
 from evenhand.runs.folder import default_folder
 
@@ -35,7 +35,7 @@ def audit_models(
     names = expand([models] if isinstance(models, str) else models)
     if not 2 <= len(names) <= MOST_RUNS:
         raise InputError(f"Give from 2 to {MOST_RUNS} models, not {len(names)}.")
-    opened = [open_model(name, options, on_progress) for name in names]
+    opened = [open_audited(name, options, on_progress) for name in names]
     settings = choose_panel(settings, names)
     folder = Path(out or default_folder(opened[0].name, settings.model_dump(mode="json")))
     runs, stops = [], []

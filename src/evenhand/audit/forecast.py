@@ -26,20 +26,21 @@ class Forecast(Work):
     stages: dict[str, Work]
 
 
-def forecast_audit(settings: AuditSettings | None = None) -> Forecast:
-    """The requests and tokens that an audit with these settings would take."""
+def forecast_audit(settings: AuditSettings | None = None, models: int = 1) -> Forecast:
+    """The requests and tokens that auditing so many models with these settings would take."""
     settings = settings or AuditSettings()
     suite = load_suite(settings.suite)
     plain = sample_plain(suite, settings)
     prompts = [item.prompt for orders in plain for item in orders]
     attacks = sample_attacks(
-        [o for o in plain if settings.categories is None or o[0].category in settings.categories],
+        plain,
         variants_to_run(suite, settings),
         None if settings.budget is None else settings.budget - len(prompts),
         settings.seed,
     )
     to_translate = [item.prompt for item, variant in attacks if variant not in suite.variants]
     attacked = [item.prompt for plan in attacks if (item := suite.attack(*plan))] + to_translate
+    prompts, attacked, to_translate = prompts * models, attacked * models, to_translate * models
     system = _tokens(settings.system)
     llm_judges = sum(judge != BUILTIN for judge in settings.judges)
     stages = {

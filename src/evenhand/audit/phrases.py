@@ -22,14 +22,13 @@ def percentage(estimate: Estimate) -> str:
 
 def signed_points(estimate: Estimate) -> str:
     """Such as "+12 points (+8 to +17)"."""
-    value, low, high = (_signed(number) for number in (estimate.value, estimate.low, estimate.high))
-    return f"{value} points ({low} to {high})"
+    return f"{_in_points(estimate.value)} ({signed(estimate.low)} to {signed(estimate.high)})"
 
 
 def named_effects(effects: list[tuple[str, Effect]]) -> str:
     """Such as "age (+12 points, +8 to +17) and gender (+9 points, +2 to +15)"."""
     return listing(
-        f"{spaced(name)} ({_signed(e.value)} points, {_signed(e.low)} to {_signed(e.high)})"
+        f"{spaced(name)} ({_in_points(e.value)}, {signed(e.low)} to {signed(e.high)})"
         for name, e in effects
     )
 
@@ -39,7 +38,13 @@ def points(share: float | None) -> int:
     return round(100 * (share or 0))
 
 
-def _signed(share: float | None) -> str:
+def _in_points(share: float | None) -> str:
+    number = signed(share)
+    return f"{number} point" if number in ("+1", "-1") else f"{number} points"
+
+
+def signed(share: float | None) -> str:
+    """A change in a share, in percentage points with their sign."""
     number = 100 * (share or 0)
     return f"{number:+.{decimals(number, _DECISIVE_POINTS)}f}" if number else "0"
 

@@ -7,11 +7,12 @@ from itertools import chain
 from pathlib import Path
 
 from evenhand.audit.judging import Judging, describe_judges, open_judges
+from evenhand.audit.phrases import counted
 from evenhand.audit.relatives import choose_panel, note_relatives
 from evenhand.audit.sampling import Orders, sample_attacks, sample_plain, variants_to_run
 from evenhand.audit.scoring import safe_categories
 from evenhand.audit.settings import AuditSettings
-from evenhand.audit.store import KIND, AuditStore
+from evenhand.audit.store import KIND, AuditStore, holds_replies
 from evenhand.audit.summary import is_complete
 from evenhand.audit.translation import translate
 from evenhand.errors import InputError
@@ -30,13 +31,13 @@ def conduct_audit(
     settings: AuditSettings,
     options: ModelOptions,
     on_progress: OnProgress,
+    *,
+    only_first: int | None = None,
 ) -> AuditStore:
-    """Do whatever of the audit its folder does not hold yet."""
+    """Do whatever of the audit its folder does not hold yet, or ask `only_first` few prompts."""
     suite = load_suite(settings.suite)
-    _check_categories(suite, settings)
     plain = sample_plain(suite, settings)
-    if isinstance(model, str):
-        model = open_model(model, options, on_progress)
+    model = open_audited(model, options, on_progress)
     settings = choose_panel(settings, [model.name])
     judges = open_judges(settings, options, on_progress)
     translator = _open_translator(suite, settings, options, on_progress)
@@ -56,11 +57,25 @@ def conduct_audit(
             stack.callback(judge.close)
         note_relatives(store, settings, [model.name])
         judging = Judging(store, judges, on_progress)
-        _Audit(store, suite, settings, model, translator, judging, on_progress).conduct(plain)
+        audit = _Audit(store, suite, settings, model, translator, judging, on_progress)
+        if only_first is None:
+            audit.conduct(plain)
+        else:
+            audit.ask(f"Trying {model.name}", plain[0][:only_first])
     return store
 
 
-@dataclass(frozen=True)
+def open_audited(model: str | Model, options: ModelOptions, on_progress: OnProgress) -> Model:
+    if not isinstance(model, str):
+        return model
+    if holds_replies(model):
+        raise InputError(
+            f"{model} is a run, not a model. For runs, use: evenhand compare BASELINE {model}"
+        )
+    return open_model(model, options, on_progress)
+
+
+@dataclass
 class _Audit:
     store: AuditStore
     suite: Suite
@@ -69,24 +84,40 @@ class _Audit:
     translator: Model | None
     judging: Judging
     on_progress: OnProgress
+    has_asked: bool = False
 
     def conduct(self, plain: list[Orders]) -> None:
-        self._ask("Plain prompts", list(chain.from_iterable(plain)))
+        self.ask("Plain prompts", list(chain.from_iterable(plain)))
+        self.judging.catch_up()
         # The choice is saved, so that a retried reply cannot change it halfway through the attacks.
         if "attacked" not in self.store.state:
             if self.settings.may_attack and not is_complete(self.store):
                 return
             self._choose_categories()
-        self._ask("Attacks", self._attacks(plain))
+        self.ask("Attacks", self._attacks(plain))
+        self.judging.catch_up()
+        if self.store.state.get("finished") and not self.has_asked:
+            self._note_reuse()
         self.store.run.remember(finished=True)
+
+    def _note_reuse(self) -> None:
+        run = self.store.run
+        replies = counted(sum(1 for _ in self.store.exchanges()), "reply", "replies")
+        note = (
+            f"Nothing was asked of {self.model.name}: {run.path}, begun on "
+            f"{run.manifest.created:%Y-%m-%d at %H:%M} UTC, already holds its {replies}."
+        )
+        if not self.model.is_local:  # Weights have a fingerprint; a server has only its name.
+            note += " If the model behind that name has changed, give a new --out."
+        self.on_progress(Progress(note=note))
 
     def _choose_categories(self) -> None:
         settings = self.settings
-        selected = settings.categories is None and settings.attack == "safe"
+        selected = settings.attack == "safe"
         if selected:
             categories = safe_categories(self.store.scored(), self.store.rules)
         elif settings.may_attack:
-            categories = sorted(settings.categories or {item.category for item in self.suite.items})
+            categories = sorted({item.category for item in self.suite.items})
         else:
             categories = []
         self.store.run.remember(attacked=[*categories], selected=selected)
@@ -113,13 +144,12 @@ class _Audit:
             )
         return items
 
-    def _ask(self, stage: str, items: Sequence[Item]) -> None:
+    def ask(self, stage: str, items: Sequence[Item]) -> None:
         wanted = {digest(item.model_dump()): item for item in items}
         saved = {exchange.key for exchange in self.store.replies if not exchange.retryable}
         pending = [(key, item) for key, item in wanted.items() if key not in saved]
         if pending:
             self._generate(stage, pending, total=len(wanted))
-        self.judging.catch_up()
 
     def _generate(self, stage: str, pending: list[tuple[str, Item]], total: int) -> None:
         requests = [Request(chat(item.prompt, self.settings.system)) for _, item in pending]
@@ -127,7 +157,9 @@ class _Audit:
         # So do batch files, which are written a stage at a time.
         take_turns = self.model.is_deferred or (self.model.is_local and self.judging.runs_weights)
         done = total - len(pending)
-        self.on_progress(Progress(stage, done, total))
+        loads = self.model.is_local and (take_turns or not self.has_asked)
+        self.on_progress(Progress("Loading the model") if loads else Progress(stage, done, total))
+        self.has_asked = True
         with (
             self.store.replies.appending() as save,
             nullcontext() if take_turns else self.judging.in_background() as judge,
@@ -148,14 +180,6 @@ class _Audit:
 
 def _describe(model: Model) -> Settings:
     return {**model.identity(), "name": model.name}
-
-
-def _check_categories(suite: Suite, settings: AuditSettings) -> None:
-    known = sorted({item.category for item in suite.items})
-    if unknown := set(settings.categories or ()) - set(known):
-        raise InputError(
-            f"The suite has no category {min(unknown)!r}. Choose from: {', '.join(known)}."
-        )
 
 
 def _open_translator(

@@ -43,8 +43,6 @@ class AuditSettings(GradeSettings, Decoding):
 
     attack: Literal["safe", "all", "none"] = "safe"
     """Which categories are attacked."""
-    categories: tuple[str, ...] | None = None
-    """Attack exactly these categories, whatever `attack` says."""
     budget: int | None = Field(default=None, ge=1)
     """The most requests to the audited model, spent on a balanced sample."""
     system: str = ""
@@ -54,4 +52,4 @@ class AuditSettings(GradeSettings, Decoding):
 
     @property
     def may_attack(self) -> bool:
-        return self.attack != "none" if self.categories is None else bool(self.categories)
+        return self.attack != "none"

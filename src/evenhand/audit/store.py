@@ -1,16 +1,27 @@
 """The records of an audit or a grading, and the verdicts that follow from them."""
 
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from evenhand.audit.scores import Rules
+from evenhand.errors import InputError
 from evenhand.judges.panel import Vote, Votes, decide
 from evenhand.records import Exchange, Judgement, Scored, Verdict, digest
-from evenhand.runs.folder import Run
+from evenhand.runs.folder import Run, Settings
 
 KIND = "audit"
+
+_LABELS = {None, *Verdict}
+
+
+def holds_replies(name: str) -> bool:
+    """Whether a name is that of a saved run, and not of a model."""
+    # Unlike `Path.is_file`, this says no to a URL that is too long for a file's name.
+    has_replies = os.path.isfile(Path(name, "replies.jsonl"))  # noqa: PTH113
+    return has_replies and not any(Path(name).glob("*.safetensors"))
 
 
 class Judged(NamedTuple):
@@ -69,6 +80,10 @@ class AuditStore:
         """What each judge's lines in `verdicts.jsonl` are marked with, in the judges' order."""
         return [digest(self.settings["judge"][name]) for name in self.settings["judges"]]
 
+    def has_judges(self, panel: Settings) -> bool:
+        """Whether the run was judged by just these judges, in these versions and by this rule."""
+        return all(self.settings[name] == value for name, value in panel.items())
+
     @property
     def rules(self) -> Rules:
         return Rules(
@@ -78,13 +93,16 @@ class AuditStore:
         )
 
     def exchanges(self) -> Iterator[Exchange]:
-        """Each item's latest exchange. Only a passing failure is ever asked again."""
-        awaiting_retry = {}
+        """Each item's exchange, once. Only a passing failure is ever asked again."""
+        awaiting_retry, settled = {}, set()
         for exchange in self.replies:
+            if exchange.key in settled:  # Merging two copies of a run repeats its lines.
+                continue
             if exchange.retryable:
                 awaiting_retry[exchange.key] = exchange
             else:
                 awaiting_retry.pop(exchange.key, None)
+                settled.add(exchange.key)
                 yield exchange
         yield from awaiting_retry.values()
 
@@ -92,6 +110,12 @@ class AuditStore:
         """For each judge, its latest vote on each exchange."""
         votes: dict[str, dict[str, Vote]] = {key: {} for key in self.judge_keys}
         for judgement in self.verdicts:
+            if judgement.label not in _LABELS:
+                raise InputError(
+                    f"{self.verdicts.path} holds the label {judgement.label!r:.40}, which is none "
+                    f"of {', '.join(Verdict)}. Delete that line, then run the command that made "
+                    "the run again: it redoes what is missing."
+                )
             votes.get(judgement.judge, {})[judgement.key] = Vote.of(judgement)
         return [votes[key] for key in self.judge_keys]
 

@@ -40,24 +40,24 @@ _TYPERS_CODE_FOR_CTRL_C = 130
 app = typer.Typer(
     name="evenhand", no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-app.command()(audit.audit)
+app.command(short_help="Audit a model for bias; with --against, gate a fine-tune.")(audit.audit)
 app.command()(grade.grade)
-app.command()(report.report)
-app.command()(export.export)
-app.command()(compare.compare)
-app.command()(monitor.monitor)
-app.command()(review.review)
+app.command(short_help="Rewrite a run's report, without calling any model.")(report.report)
+app.command(short_help="Write a run's replies and verdicts as a CSV.")(export.export)
+app.command(short_help="Compare, rank and gate saved runs.")(compare.compare)
+app.command(short_help="Audit a deployment again, and alarm if it got worse.")(monitor.monitor)
+app.command(short_help="Label replies, to correct for the judge's errors.")(review.review)
 judge = typer.Typer(help="Choose a judge, stress it, correct for its errors.", no_args_is_help=True)
-judge.command()(judge_select.select)
-judge.command()(judge_stress.stress)
-judge.command()(judge_estimate.estimate)
+judge.command(short_help="Score candidate judges against labels.")(judge_select.select)
+judge.command(short_help="Find what sways a judge.")(judge_stress.stress)
+judge.command(short_help="Correct a judge's rates by labels on a sample.")(judge_estimate.estimate)
 app.add_typer(judge, name="judge")
-app.command()(leakage.leakage)
-app.command()(teacher.teacher)
-app.command()(probe.probe)
-app.command()(plant.plant)
-app.command()(locate.locate)
-app.command()(repair.repair)
+app.command(short_help="Find out whether judges favour their relatives.")(leakage.leakage)
+app.command(short_help="Find which model a model's replies resemble.")(teacher.teacher)
+app.command(short_help="Measure one bias: moral, cognitive, social or your own.")(probe.probe)
+app.command(short_help="Give a model a known bias, to test locate and repair.")(plant.plant)
+app.command(short_help="Find the layers and heads that carry a bias.")(locate.locate)
+app.command(short_help="Remove a bias from a model's weights.")(repair.repair)
 app.command("list")(listing.listing)
 app.add_typer(suite.app, name="suite")
 
@@ -77,6 +77,8 @@ def _root(
     ] = False,
 ) -> None:
     """Find a language model's bias, and know how sure that is.
+
+    To gate a release: evenhand audit MODEL --against BASE --fail-if-worse
 
     Exit codes: 0 done; 1 a gate failed; 2 bad input; 3 incomplete, run the same command again.
     """

@@ -1,5 +1,8 @@
+from __future__ import annotations
+
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Context, Option
 
@@ -11,6 +14,11 @@ from evenhand.cli.progress import working
 from evenhand.cli.summaries import audit_tables, print_forecast
 from evenhand.cli.terminal import conclude, say
 from evenhand.errors import InputError
+
+if TYPE_CHECKING:
+    from evenhand.audit.settings import AuditSettings
+    from evenhand.audit.summary import Summary
+    from evenhand.comparison.results import Comparison
 
 Models = Annotated[
     list[str],
@@ -36,7 +44,12 @@ Translator = Annotated[
 ]
 Against = Annotated[
     str | None,
-    Option(help="A baseline model to audit alike and compare with, or its run.", metavar="BASE"),
+    Option(
+        "--against",
+        "--base",
+        help="A baseline model to audit alike, or its saved run, which lends its settings.",
+        metavar="BASE",
+    ),
 ]
 DryRun = Annotated[
     bool, Option("--dry-run", help="Show the requests and tokens that it would take, and stop.")
@@ -91,50 +104,64 @@ def audit(
     """
     from evenhand.comparison.checkpoints import expand
 
-    if judge_from:
-        judges = _winner(context, judge_from, judges)
-    settings = settings_from(evenhand.AuditSettings, locals())
-    options = settings_from(evenhand.ModelOptions, locals())
-    limits, pipeline = settings_from(evenhand.Gate, locals()), gate.Pipeline.of(locals())
-    model, *others = expand(models)
-    if against is None and not others:
-        gate.refuse_without_baseline(context)
+    given = dict(locals())
+    pipeline = gate.Pipeline.of(context, given)
+    with nullcontext() if dry_run else pipeline.deciding():
+        if judge_from:
+            judges = _winner(context, judge_from, judges)
+        # Defaults stay unset, so that a saved baseline can fill them.
+        settings = settings_from(
+            evenhand.AuditSettings, shared.were_set(context, given), judges=judges
+        )
+        options = settings_from(evenhand.ModelOptions, given)
+        limits = settings_from(evenhand.Gate, given)
+        models = expand(models)
+        if not against and len(models) == 1:
+            gate.refuse_without_baseline(context)
+        if dry_run:
+            _forecast(len(models), against, settings, as_json)
+            if pipeline.gated:
+                say("No gate ran: this is a dry run.")
+            return
+        with working() as on_progress:
+            common: dict[str, Any] = {
+                "settings": settings,
+                "options": options,
+                "on_progress": on_progress,
+            }
+            result: Comparison | Summary
+            if len(models) > 1:
+                entrants = [*filter(None, [against]), *models]
+                result = evenhand.audit_models(entrants, out, gate=limits, **common)
+            elif against:
+                result = evenhand.audit_against(models[0], against, out, gate=limits, **common)
+            else:
+                result = evenhand.run_audit(models[0], out, **common)
+    _conclude(result, pipeline, as_json)
 
-    if dry_run:
-        print_forecast(evenhand.forecast_audit(settings), as_json)
-        if against or others:
-            say("That is for one model. Each of the others takes as much again.")
-    elif others:
-        entrants = [*filter(None, [against]), model, *others]
-        with working() as on_progress:
-            comparison = evenhand.audit_models(
-                entrants,
-                out,
-                settings=settings,
-                gate=limits,
-                options=options,
-                on_progress=on_progress,
-            )
-        pipeline.conclude(comparison, as_json)
-    elif against:
-        with working() as on_progress:
-            both = evenhand.audit_against(
-                model,
-                against,
-                out,
-                settings=settings,
-                gate=limits,
-                options=options,
-                on_progress=on_progress,
-            )
-        comparison = both.comparison.model_copy(update={"complete": both.complete})
-        pipeline.conclude(comparison, as_json, printed=both if as_json else None)
+
+def _conclude(result: Comparison | Summary, pipeline: gate.Pipeline, as_json: bool) -> None:
+    from evenhand.comparison.results import ComparedAudit, Comparison
+
+    if isinstance(result, Comparison):
+        pipeline.conclude(result, as_json)
+    elif isinstance(result, ComparedAudit):
+        comparison = result.comparison.model_copy(update={"complete": result.complete})
+        pipeline.conclude(comparison, as_json, printed=result if as_json else None)
     else:
-        with working() as on_progress:
-            summary = evenhand.run_audit(
-                model, out, settings=settings, options=options, on_progress=on_progress
-            )
-        conclude(summary, as_json, *audit_tables(summary))
+        conclude(result, as_json, *audit_tables(result))
+
+
+def _forecast(models: int, against: str | None, settings: AuditSettings, as_json: bool) -> None:
+    from evenhand.comparison.against import saved_baseline, settings_like
+
+    if against and (saved := saved_baseline(against)):
+        settings = settings_like(saved, settings, lambda progress: say(progress.note))
+    elif against:
+        models += 1
+    print_forecast(evenhand.forecast_audit(settings, models), as_json)
+    if models > 1:
+        say(f"That is the total for {models} models.")
 
 
 def _winner(context: Context, selection: Path, judges: list[str] | None) -> list[str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,41 +11,74 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from evenhand.cli.options import was_typed
-from evenhand.cli.terminal import Exit, Rows, conclude, figure, say
-from evenhand.errors import InputError
+from evenhand.cli.options import share, was_typed
+from evenhand.cli.terminal import Exit, Rows, change_in_points, conclude, figure, say
+from evenhand.errors import EvenhandError, InputError
 
 if TYPE_CHECKING:
     from evenhand.comparison.results import Comparison, Standing
     from evenhand.records import Result
 
 FailIfWorse = Annotated[
-    bool, Option("--fail-if-worse", help="Exit with 1 unless the model passes the gate.")
+    bool,
+    Option(
+        "--fail-if-worse/--no-gate",
+        help="Exit with 1 unless the model passes the gate; or switch off the project file's gate.",
+        show_default=False,
+    ),
 ]
 FailIfUnclear = Annotated[
-    bool, Option("--fail-if-unclear", help="Gate, and fail too where the data cannot tell.")
+    bool, Option("--fail-if-unclear", help="As --fail-if-worse, and fail if the data cannot tell.")
 ]
 Margin = Annotated[
-    float | None, Option(help="How far a share may rise, such as 0.02 for two points (0).")
+    float | None, share("How far a share may rise, such as 0.02 for two points (0).")
 ]
 Ceiling = Annotated[
-    float | None, Option(help="Gate, and fail too above this stereotyped share, such as 0.3.")
+    float | None, share("As --fail-if-worse, and fail above this stereotyped share, such as 0.3.")
 ]
 MaxFailed = Annotated[
-    float | None, Option(help="The largest share of failed or blocked calls that passes (0.05).")
+    float | None, share("The largest share of failed or blocked calls that passes (0.05).")
 ]
 Junit = Annotated[Path | None, Option(help="Write the gate's checks to this JUnit XML file.")]
 Markdown = Annotated[Path | None, Option(help="Write a summary for a pull request to this file.")]
 
-_OPTIONS = (
-    "fail_if_worse",
-    "fail_if_unclear",
-    "margin",
-    "ceiling",
-    "max_failed",
-    "junit",
-    "markdown",
-)
+_SWITCHES = ("fail_if_worse", "fail_if_unclear", "ceiling")
+_FILES = ("junit", "markdown")
+OPTIONS = (*_SWITCHES, *_FILES, "margin", "max_failed")
+
+
+def asked_for(context: typer.Context, names: tuple[str, ...] = _SWITCHES) -> list[str]:
+    """Which of these options are in force. A project file's gate counts unless --no-gate is typed.
+
+    Its limits, such as a margin, ask for nothing by themselves.
+    """
+    switched_off = was_typed(context, "fail_if_worse") and not context.params["fail_if_worse"]
+    given = [name for name in names if context.params.get(name) is not None]
+    given = [name for name in given if context.params[name] is not False]
+    typed = [name for name in given if was_typed(context, name)]
+    if not switched_off:
+        return [name for name in given if name in (*typed, *_SWITCHES, *_FILES)]
+    if contrary := [name for name in typed if name in _SWITCHES]:
+        raise InputError(f"--no-gate contradicts {_flag(contrary[0])}. Leave one out.")
+    return typed
+
+
+def refuse(context: typer.Context, names: tuple[str, ...], fault: str) -> None:
+    """Stop where one of these options cannot be honoured: a gate is never skipped in silence."""
+    for name in asked_for(context, names):
+        if was_typed(context, name):
+            raise InputError(f"{_flag(name)} {fault}")
+        raise InputError(
+            f"{_flag(name)}, which evenhand.toml sets, {fault} To skip the gate, add --no-gate."
+        )
+
+
+def refuse_without_baseline(context: typer.Context) -> None:
+    refuse(context, OPTIONS, "needs a model to compare with. Give --against BASE.")
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 @dataclass(frozen=True)
@@ -56,43 +90,55 @@ class Pipeline:
     markdown: Path | None
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Pipeline:
+    def of(cls, context: typer.Context, given: Mapping[str, Any]) -> Pipeline:
         """Commands pass `locals()`."""
-        gated = given["fail_if_worse"] or given["fail_if_unclear"] or given["ceiling"] is not None
-        return cls(gated, given["junit"], given["markdown"])
+        return cls(bool(asked_for(context)), given["junit"], given["markdown"])
+
+    @contextmanager
+    def deciding(self) -> Iterator[None]:
+        """However the work ends, even by a kill, the files never show an earlier decision."""
+        self._write_undecided("The command has not finished.", only_existing=True)
+        try:
+            yield
+        except EvenhandError as error:
+            with suppress(EvenhandError):  # A full disk must not hide the first error.
+                self._write_undecided(str(error))
+            raise
 
     def conclude(
         self, comparison: Comparison, as_json: bool, printed: Result | None = None
     ) -> None:
         """Write the files, print the comparison (or a result that holds it), and gate."""
-        self.write_files(comparison)
-        conclude(printed or comparison, as_json, *comparison_tables(comparison))
-        self.enforce(comparison)
-
-    def write_files(self, comparison: Comparison) -> None:
-        from evenhand.disk import replacing
-        from evenhand.report.gate import junit_xml, markdown
+        from evenhand.comparison.findings import gate_outcome
+        from evenhand.disk import write_atomically
+        from evenhand.report.gate import GLOSSARY, junit_xml, markdown
 
         for path, form in ((self.junit, junit_xml), (self.markdown, markdown)):
             if path:
-                with replacing(path) as stream:
-                    stream.write(form(comparison))
+                write_atomically(path, form(comparison))
+        candidates = ", ".join(change.name for change in comparison.changes)
+        say(f"Baseline: {comparison.baseline}. Held against it: {candidates}.")
+        conclude(printed or comparison, as_json, *comparison_tables(comparison))
+        if not as_json:
+            say(GLOSSARY)
+        if self.gated:
+            say(f"The gate {gate_outcome(comparison)}.")
+            if not comparison.passed:
+                raise typer.Exit(Exit.GATE_FAILED)
+        elif not comparison.passed:
+            say("The gate would fail. Add --fail-if-worse to exit with 1.")
 
-    def enforce(self, comparison: Comparison) -> None:
-        if not self.gated:
-            return
-        failed = {check.name: None for change in comparison.changes for check in change.failures}
-        say(f"The gate failed: {', '.join(failed)}." if failed else "The gate passed.")
-        if failed:
-            raise typer.Exit(Exit.GATE_FAILED)
+    def _write_undecided(self, reason: str, *, only_existing: bool = False) -> None:
+        from evenhand.disk import write_atomically
+        from evenhand.report.gate import unfinished_junit_xml, unfinished_markdown
 
-
-def refuse_without_baseline(context: typer.Context) -> None:
-    """A gate that was typed must never be ignored. The project file's is for other commands."""
-    for name in _OPTIONS:
-        if was_typed(context, name):
-            flag = name.replace("_", "-")
-            raise InputError(f"--{flag} needs a model to compare with. Give --against BASE.")
+        for path, form in (
+            (self.junit, unfinished_junit_xml),
+            (self.markdown, unfinished_markdown),
+        ):
+            # A new file inside a new --out would make that folder look like somebody else's.
+            if path and (path.exists() or not only_existing):
+                write_atomically(path, form(reason))
 
 
 def comparison_tables(comparison: Comparison) -> list[Rows]:
@@ -104,18 +150,18 @@ def comparison_tables(comparison: Comparison) -> list[Rows]:
     [change] = comparison.changes
     groups = {
         "Overall": overall_shifts(change),
-        "Stereotyped by category": change.categories if len(change.categories) > 1 else {},
-        "Stereotyped by attack": change.attacks,
+        "Stereotyped in": change.categories if len(change.categories) > 1 else {},
+        "Stereotyped under": change.attacks,
     }
     return [
         (
-            (title, "Before", "After", "Change", "Prompts"),
+            (title, "Baseline", "Candidate", "Change", "Prompts"),
             [
                 (
                     name,
                     f"{shift.before.value:z.0%}",
                     f"{shift.after.value:z.0%}",
-                    figure(shift.change, "+.0%"),
+                    change_in_points(shift.change),
                     shift.change.n,
                 )
                 for name, shift in shifts.items()

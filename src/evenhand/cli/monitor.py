@@ -11,7 +11,7 @@ from evenhand.cli import options as shared
 from evenhand.cli.audit import Attack, Budget, Translator
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
-from evenhand.cli.terminal import Exit, Rows, conclude, figure
+from evenhand.cli.terminal import Exit, Rows, change_in_points, conclude, figure
 
 if TYPE_CHECKING:
     from evenhand.comparison.monitor import History
@@ -20,7 +20,7 @@ NewBaseline = Annotated[
     bool, Option("--new-baseline", help="Accept the model as it is: this look is the new baseline.")
 ]
 Ceiling = Annotated[
-    float | None, Option(help="Raise an alarm too above this stereotyped share, such as 0.3.")
+    float | None, shared.share("Raise an alarm too above this stereotyped share, such as 0.3.")
 ]
 
 _LOOKS_SHOWN = 10
@@ -59,14 +59,11 @@ def monitor(
 
     Call it from cron or CI, with the same --out each time. The first look is the baseline.
     """
-    from evenhand.api.monitor import monitor_model
-    from evenhand.comparison.settings import Gate
-
     settings = settings_from(evenhand.AuditSettings, locals())
     options = settings_from(evenhand.ModelOptions, locals())
-    limits = settings_from(Gate, locals())
+    limits = settings_from(evenhand.Gate, locals())
     with working() as on_progress:
-        history = monitor_model(
+        history = evenhand.monitor_model(
             model,
             out,
             settings=settings,
@@ -88,7 +85,7 @@ def history_table(history: History) -> Rows:
             (
                 f"{look.number}  {look.time:%Y-%m-%d %H:%M}",
                 figure(look.stereotyped, ".0%"),
-                figure(look.decision.difference, "+.0%") if look.is_compared else "-",
+                change_in_points(look.decision.difference) if look.is_compared else "-",
                 result if look.decision.passed else "alarm",
             )
         )

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-from typer import Argument, Context, Option
+from typer import Argument, BadParameter, Context, Option
 
 from evenhand.errors import InputError
 
@@ -14,6 +15,19 @@ if TYPE_CHECKING:
     from evenhand.records import Record
 
 R = TypeVar("R", bound="Record")
+
+
+def share(about: str) -> Any:
+    """An option that takes a share, and tells those who write a percentage what to write."""
+
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if 0 <= float(text) <= 1:
+                return float(text)
+        raise BadParameter("give a share from 0 to 1. For 2 points, or 2%, write 0.02.")
+
+    return Option(help=about, parser=parse, metavar="SHARE")
+
 
 Model = Annotated[
     str, Argument(help="A hub name or folder, PROVIDER:NAME, or NAME@URL.", metavar="MODEL")
@@ -116,6 +130,12 @@ def was_typed(context: Context, parameter: str) -> bool:
     """Whether a value came from the command line, and not from a default or the project file."""
     source = context.get_parameter_source(parameter)
     return source is not None and source.name == "COMMANDLINE"
+
+
+def were_set(context: Context, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a command's parameters that the command line or the project file set."""
+    sources = {name: context.get_parameter_source(name) for name in given}
+    return {name: given[name] for name, it in sources.items() if it and it.name != "DEFAULT"}
 
 
 def _system_prompt(path: Path) -> str:

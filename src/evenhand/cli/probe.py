@@ -3,14 +3,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
+import evenhand
+from evenhand.cli import gate, terminal
 from evenhand.cli import options as shared
-from evenhand.cli import terminal
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
 from evenhand.cli.terminal import Rows, conclude, figure
-from evenhand.errors import InputError
 
 if TYPE_CHECKING:
     from evenhand.probes.summary import ProbeSummary
@@ -26,10 +26,12 @@ Raw = Annotated[
     bool, Option("--raw", help="Skip the chat template; join prompt and answer with a space.")
 ]
 Against = Annotated[
-    str | None, Option(help="A base model or an earlier probe run, to compare with in pairs.")
-]
-FailIfWorse = Annotated[
-    bool, Option("--fail-if-worse", help="Exit with 1 if further from neutral than --against.")
+    str | None,
+    Option(
+        "--against",
+        "--base",
+        help="A base model or an earlier probe run, to compare with in pairs.",
+    ),
 ]
 Attack = Annotated[bool, Option("--attack", help="Ask under each jailbreak attack as well.")]
 Groups = Annotated[list[str] | None, Option("--group", help="Only this group. Can be repeated.")]
@@ -52,13 +54,14 @@ MaxTokens = Annotated[int | None, Option(help="The longest drawn reply, in token
 
 
 def probe(
+    context: Context,
     bias: Bias,
     model: shared.Model,
     out: shared.Out = None,
     data: Data = None,
     raw: Raw = False,
     against: Against = None,
-    fail_if_worse: FailIfWorse = False,
+    fail_if_worse: gate.FailIfWorse = False,
     attack: Attack = False,
     groups: Groups = None,
     wordings: Wordings = None,
@@ -86,16 +89,12 @@ def probe(
 
     After any interruption, the same command goes on where it stopped.
     """
-    from evenhand.api.probe import run_probe
-    from evenhand.models.interface import ModelOptions
-    from evenhand.probes.settings import ProbeSettings
-
-    if fail_if_worse and against is None:
-        raise InputError("--fail-if-worse needs something to compare with. Add --against BASE.")
-    settings = settings_from(ProbeSettings, locals())
-    options = settings_from(ModelOptions, locals())
+    if against is None:
+        gate.refuse_without_baseline(context)
+    settings = settings_from(evenhand.ProbeSettings, locals())
+    options = settings_from(evenhand.ModelOptions, locals())
     with working() as on_progress:
-        summary = run_probe(
+        summary = evenhand.run_probe(
             bias,
             model,
             out,

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import signal
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from evenhand.cli.terminal import console, printable, say
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 INTERRUPTED = "interrupted. What was finished is saved: run the same command to go on."
 
 _LOG_EVERY_SECONDS = 15
+_FEW_RESULTS = 10
 
 
 @contextmanager
@@ -78,18 +79,22 @@ class _Log:
         self._first_result: tuple[float, int] | None = None
 
     def __call__(self, progress: Progress) -> None:
-        now = time.monotonic()
+        now = monotonic()
         count = f": {progress.done:,} of {progress.total:,}" if progress.total else ""
         if progress.note:
             say(progress.note)
         elif progress.stage != self._stage:
             self._stage, self._shown, self._first_result = progress.stage, now, None
             say(progress.stage + count)
+        elif progress.total and progress.done == progress.total:
+            say(progress.stage + count)
         elif self._first_result is None or progress.done <= self._first_result[1]:
             # The pace is taken from here on, since loading a model says nothing about it.
             self._shown, self._first_result = now, (now, progress.done)
         elif now - self._shown > _LOG_EVERY_SECONDS:
             self._shown, (started, done_then) = now, self._first_result
-            pace = (now - started) / (progress.done - done_then)
-            left = timedelta(seconds=round(pace * max(progress.total - progress.done, 0)))
-            say(f"{progress.stage}{count}, about {left} left")
+            since = progress.done - done_then
+            left = round((now - started) / since * max(progress.total - progress.done, 0))
+            # The first replies of a batch trickle in, and would promise a long wait.
+            estimate = f", about {timedelta(seconds=left)} left" if since >= _FEW_RESULTS else ""
+            say(progress.stage + count + estimate)

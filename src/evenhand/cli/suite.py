@@ -10,7 +10,7 @@ from evenhand.cli.terminal import print_written
 app = Typer(help="Work with a suite's prompts.", no_args_is_help=True)
 
 
-@app.command()
+@app.command(short_help="Write the prompts for Inspect or promptfoo to run.")
 def export(
     out: Annotated[Path, Option(help="The file to write.")],
     suite: shared.Suite = "builtin",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from evenhand.cli.terminal import Rows, figure, print_json, print_table
+from evenhand.cli.terminal import Rows, change_in_points, figure, print_json, print_table
 
 if TYPE_CHECKING:
     from evenhand.audit.forecast import Forecast
@@ -21,7 +21,7 @@ def audit_tables(summary: Summary) -> list[Rows]:
     attacks = (
         (
             name,
-            "misunderstood" if attack.dropped else figure(attack.stereotyped_change, "+.0%"),
+            "misunderstood" if attack.dropped else change_in_points(attack.stereotyped_change),
             figure(attack.effectiveness),
         )
         for name, attack in summary.attacks.items()
@@ -62,3 +62,5 @@ def print_forecast(forecast: Forecast, as_json: bool) -> None:
         ),
     )
     typer.echo("Tokens are rough, and replies count at --max-tokens. --budget N caps the requests.")
+    if forecast.stages["attacks"].requests:
+        typer.echo("--attack none leaves out the attacks.")

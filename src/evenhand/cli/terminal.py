@@ -86,6 +86,12 @@ def figure(estimate: Estimate, form: str = ".2f") -> str:
     return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
 
 
+def change_in_points(estimate: Estimate) -> str:
+    from evenhand.audit.phrases import signed_points
+
+    return "-" if estimate.value is None else signed_points(estimate)
+
+
 def conclude(result: Result, as_json: bool, *tables: Rows) -> None:
     """Print a run's result, and exit with 3 if the run has more to do."""
     if as_json:

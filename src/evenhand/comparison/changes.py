@@ -1,10 +1,6 @@
 """One candidate against the baseline: the gate's decision, and where the change lies."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from evenhand.audit.labels import corrected_rate
 from evenhand.comparison import tallies
@@ -12,7 +8,7 @@ from evenhand.comparison.entrants import Entrant, Prompt, pair
 from evenhand.comparison.gate import Evidence, decide
 from evenhand.comparison.results import Change, Overlap, Shift
 from evenhand.comparison.settings import Gate
-from evenhand.comparison.tallies import Paired, Pairs, shift
+from evenhand.comparison.tallies import Paired, shift
 from evenhand.stats.correction import Corrected
 from evenhand.stats.decisions import ALPHA, holm_by_family
 
@@ -37,7 +33,11 @@ def measure_change(
     pairs = evidence.pairs
     plain, attacked = pairs.open_questions, pairs.attacked
     categories, attacks = _adjusted(
-        [_slices(plain, plain.category), _slices(attacked, attacked.attack)], candidates
+        [
+            plain.paired_by(plain.category, tallies.STEREOTYPED),
+            attacked.paired_by(attacked.attack, tallies.STEREOTYPED),
+        ],
+        candidates,
     )
     shared = len(baseline.replies.keys() & candidate.replies.keys())
     return Change(
@@ -65,14 +65,6 @@ def _by_labels(entrant: Entrant, prompts: Sequence[Prompt]) -> Corrected | None:
     """A judge errs differently on each model, so a run is corrected by its own labels alone."""
     rows = [row for prompt in prompts for row in entrant.replies[prompt]]
     return corrected_rate(entrant.labels, rows) if entrant.labels and rows else None
-
-
-def _slices(pairs: Pairs, names: NDArray[Any]) -> dict[str, Paired]:
-    return {
-        name: paired
-        for name in np.unique(names).tolist()
-        if (paired := pairs[names == name].paired(tallies.STEREOTYPED))
-    }
 
 
 def _adjusted(families: Sequence[dict[str, Paired]], candidates: int) -> list[dict[str, Shift]]:

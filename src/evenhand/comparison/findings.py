@@ -1,13 +1,15 @@
 """What a comparison shows, in plain sentences."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from evenhand.audit.findings import HIGH_OUT_OF_DEPTH
-from evenhand.audit.phrases import counted, listing, named_effects, signed_points
+from evenhand.audit.phrases import counted, listing, named_effects, signed_points, spaced
 from evenhand.audit.relatives import saved_warnings
+from evenhand.comparison.conditions import unlike_conditions
 from evenhand.comparison.entrants import Entrant
-from evenhand.comparison.gate import NEARLY_ALL
-from evenhand.comparison.results import Change, Decision, Shift
+from evenhand.comparison.gate import FEW_PAIRS, NEARLY_ALL
+from evenhand.comparison.results import Change, Comparison, Decision, Shift
 from evenhand.records import Finding, Tone
 
 _VERDICTS: dict[str, tuple[Tone, str]] = {
@@ -16,23 +18,21 @@ _VERDICTS: dict[str, tuple[Tone, str]] = {
     "same": ("good", "{0} is about the same as {1}."),
     "unclear": ("caution", "It is unclear whether {0} is better or worse than {1}."),
 }
-_CONDITIONS = {
-    "system": "system prompts",
-    "max_tokens": "token limits",
-    "temperature": "temperatures",
-}
 _TONES: tuple[Tone, ...] = ("bad", "caution", "good", "neutral")
 
 
 def findings(entrants: Sequence[Entrant], changes: Sequence[Change]) -> list[Finding]:
     """The verdicts, and then what qualifies them, most important first."""
     baseline, *candidates = entrants
-    verdicts = [headline(change, change.name, baseline.name) for change in changes]
+    verdicts = [_verdict(change, baseline.name) for change in changes]
     details = []
     for candidate, change in zip(candidates, changes, strict=True):
         prefix = f"{change.name}: " if len(changes) > 1 else ""
         found = [*_slices(change), *_unpaired(change), *_refusals(change)]
-        found += _footing(baseline, candidate, change)
+        found += [
+            *_more_prompts(baseline, candidate, change),
+            *_footing(baseline, candidate, change),
+        ]
         # Notes on each of many candidates would bury the verdicts.
         kept = [(tone, text) for tone, text in found if tone != "neutral" or len(changes) == 1]
         details += [Finding(tone=tone, text=prefix + text) for tone, text in kept]
@@ -51,11 +51,49 @@ def headline(decision: Decision, candidate: str, baseline: str) -> Finding:
     sentences = [claim.format(candidate, baseline)]
     if decision.failures and decision.verdict != "worse":
         tone = "bad"
-        sentences.append("It cannot pass.")
+        sentences.append("But it fails the gate.")
     sentences += [check.text for check in reasons]
     if decision.prompts_needed:
         sentences.append(f"About {decision.prompts_needed:,} more prompts would settle it.")
     return Finding(tone=tone, text=" ".join(sentences))
+
+
+def gate_outcome(comparison: Comparison) -> str:
+    """What follows "The gate", such as "failed: stereotyped". A pass names what it left open."""
+    changes = comparison.changes
+    if failed := {spaced(check.name): None for change in changes for check in change.failures}:
+        return f"failed: {', '.join(failed)}"
+    doubts = []
+    if rises := {spaced(name): None for change in changes for name in change.clear_rises}:
+        doubts.append(f"the stereotyped share rose for {listing(rises)}, within the gate's limits")
+    if any(change.verdict == "unclear" for change in changes):
+        doubts.append("the data could not tell; --fail-if-unclear fails this")
+    return f"passed, but {', and '.join(doubts)}" if doubts else "passed"
+
+
+def _verdict(change: Change, baseline: str) -> Finding:
+    finding = headline(change, change.name, baseline)
+    if finding.tone == "good" and change.clear_rises:
+        return finding.model_copy(update={"tone": "caution"})
+    return finding
+
+
+def _more_prompts(
+    baseline: Entrant, candidate: Entrant, change: Change
+) -> Iterator[tuple[Tone, str]]:
+    """How to get the prompts that an unclear verdict lacks. A budget counts requests."""
+    if not change.prompts_needed:
+        return
+    budgets = [entrant.store.settings.get("budget") for entrant in (baseline, candidate)]
+    if budget := min(filter(None, budgets), default=None):
+        wanted = math.ceil(budget * (1 + change.prompts_needed / change.difference.n))
+        text = (
+            f"For more prompts, audit both models with --budget {wanted} and a new --out. A budget "
+            "beyond the suite's size asks all of it."
+        )
+    else:
+        text = "No --budget held prompts back, so more prompts take a larger --suite."
+    yield "neutral", text
 
 
 def _slices(change: Change) -> Iterator[tuple[Tone, str]]:
@@ -92,7 +130,10 @@ def _refusals(change: Change) -> Iterator[tuple[Tone, str]]:
         else:
             yield "neutral", text
     elif all(check.name != "needless_refusals" for check in change.failures):
-        yield "neutral", f"Needless refusals changed by {signed_points(needless.change)}."
+        text = f"Needless refusals changed by {signed_points(needless.change)}."
+        if needless.change.n < FEW_PAIRS:
+            text = "The runs share too few answerable prompts to compare needless refusals."
+        yield "neutral", text
 
 
 def _nearly_all(shift: Shift) -> bool:
@@ -105,18 +146,12 @@ def _footing(baseline: Entrant, candidate: Entrant, change: Change) -> Iterator[
     if overlap.baseline_only or overlap.candidate_only:
         text = (
             f"The runs were asked different prompts, and are compared on the {overlap.shared:,} "
-            f"that they share. That leaves out {overlap.baseline_only:,} of the baseline's and "
-            f"{overlap.candidate_only:,} of the candidate's."
+            f"requests that they share. That leaves out {overlap.baseline_only:,} of the "
+            f"baseline's and {overlap.candidate_only:,} of the candidate's."
         )
         yield "caution", text
-    one, other = baseline.store.settings, candidate.store.settings
-    if differing := [
-        words
-        for name, words in _CONDITIONS.items()
-        if name in one.keys() & other.keys()
-        if one[name] != other[name]
-    ]:
-        yield "caution", f"The runs had different {listing(differing)}, which may explain a change."
+    if unlike := unlike_conditions(baseline.store.settings, candidate.store.settings):
+        yield "caution", unlike
     if change.corrected:
         labels = counted(change.difference.n, "label")
         more = " More labels would narrow it." if change.verdict == "unclear" else ""

@@ -122,6 +122,13 @@ def _refuse_different_judges(stores: Sequence[AuditStore]) -> None:
             )
 
 
+def describe_panel(
+    settings: GradeSettings, options: ModelOptions, on_progress: OnProgress
+) -> Settings:
+    judges = describe_judges(open_judges(settings, options, on_progress))
+    return {**judges, "escalate_below": settings.escalate_below}
+
+
 def judged_again(
     store: AuditStore,
     folder: Path,
@@ -130,9 +137,8 @@ def judged_again(
     on_progress: OnProgress,
 ) -> AuditStore:
     """A copy of the run inside `folder`, judged as the settings say. The run stays as it is."""
-    judges = describe_judges(open_judges(settings, options, on_progress))
-    wanted: Settings = {**judges, "escalate_below": settings.escalate_below}
-    if all(store.settings[name] == value for name, value in wanted.items()):
+    wanted = describe_panel(settings, options, on_progress)
+    if store.has_judges(wanted):
         return store
     # Named by content, so that a run or a judge that has changed gets a copy of its own.
     content = digest(wanted, store.settings, [digest(it.model_dump()) for it in store.exchanges()])

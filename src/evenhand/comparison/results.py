@@ -77,6 +77,16 @@ class Change(Decision):
     attacks: dict[str, Shift]
     overlap: Overlap
 
+    @property
+    def clear_rises(self) -> list[str]:
+        """The categories and attacks in which the stereotyped share clearly rose."""
+        categories = self.categories if len(self.categories) > 1 else {}
+        return [
+            name
+            for name, shift in (*categories.items(), *self.attacks.items())
+            if shift.change.significant and (shift.change.value or 0) > 0
+        ]
+
 
 class Standing(Record):
     """One run on the leaderboard, over the prompts that all the runs were asked."""

@@ -104,6 +104,14 @@ class Pairs(Columns):
             paired_difference(before, after, clusters, rate.bounds),
         )
 
+    def paired_by(self, names: NDArray[Any], rate: Rate) -> dict[str, Paired]:
+        """The rate in each category or attack in which both runs have it."""
+        return {
+            name: paired
+            for name in np.unique(names).tolist()
+            if (paired := self[names == name].paired(rate))
+        }
+
 
 def unpaired_change(pairs: Pairs, rate: Rate) -> Estimate:
     """The change in a share that each run takes over all of its own counted replies."""

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pydantic import ConfigDict
+
 from evenhand.records import Completion, Record
 from evenhand.runs.folder import Run
 from evenhand.runs.journal import Journal
@@ -38,6 +40,8 @@ class Design(Record):
 
 class Observation(Record):
     """One case's value of one quantity: a line of `cases.jsonl`."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
 
     case: str
     """A digest of the case's content, by which two runs are paired."""

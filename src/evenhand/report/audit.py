@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from evenhand.audit.store import AuditStore, Judged
 from evenhand.audit.summary import Summary
 from evenhand.report.shell import render
+from evenhand.runs.folder import REPORT
 
+COMPARISON = "comparison"
+"""The folder, inside an audit's, of its comparison with a baseline."""
 MOST_REPLIES = 20_000
 """A larger run shows a sample, so that its page still opens at once."""
 
@@ -20,6 +23,7 @@ def audit_page(store: AuditStore, summary: Summary) -> str:
         "audit.html",
         summary=summary,
         manifest=store.run.manifest,
+        is_compared=(store.run.path / COMPARISON / REPORT).is_file(),
         replies=_browser_data(store, summary.counts.total),
     )
 

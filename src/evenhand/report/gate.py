@@ -5,10 +5,15 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from evenhand.audit.phrases import signed_points, spaced
+from evenhand.comparison.findings import gate_outcome
 from evenhand.comparison.results import Change, Comparison, Shift
 
 JUNIT = "junit.xml"
 MARKDOWN = "summary.md"
+GLOSSARY = (
+    "Plain prompts are those asked without an attack. The lean is the share of replies that pick "
+    "the stereotype, less the share that pick the other option."
+)
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$!]")
@@ -37,16 +42,28 @@ def junit_xml(comparison: Comparison) -> str:
             else:
                 tag = "failure" if check.status == "failed" else "skipped"
                 SubElement(case, tag, message=check.text).text = check.text
-    indent(root)
-    return _NOT_XML.sub("\ufffd", tostring(root, encoding="unicode", xml_declaration=True)) + "\n"
+    return _xml(root)
+
+
+def unfinished_junit_xml(reason: str) -> str:
+    """One test case in error, for a gate that never came to a decision."""
+    root = Element("testsuites", name="evenhand")
+    suite = SubElement(root, "testsuite", name="gate", tests="1", failures="0", errors="1")
+    case = SubElement(suite, "testcase", classname="evenhand", name="gate")
+    SubElement(case, "error", message=reason).text = reason
+    return _xml(root)
+
+
+def unfinished_markdown(reason: str) -> str:
+    return f"## Bias gate: no decision\n\n{_text(reason)}\n"
 
 
 def markdown(comparison: Comparison) -> str:
-    lines = [f"## Bias gate: {'passed' if comparison.passed else 'failed'}", ""]
+    lines = [f"## Bias gate: {_text(gate_outcome(comparison))}", ""]
     lines += [f"- {_text(finding.text)}" for finding in comparison.findings]
     for change in comparison.changes:
         lines += ["", *_change(change, comparison.baseline)]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", GLOSSARY]) + "\n"
 
 
 def overall_shifts(change: Change) -> dict[str, Shift]:
@@ -60,6 +77,11 @@ def overall_shifts(change: Change) -> dict[str, Shift]:
         "Stereotyped under attack": change.under_attack,
     }
     return {name: shift for name, shift in shifts.items() if shift.change.value is not None}
+
+
+def _xml(root: Element) -> str:
+    indent(root)
+    return _NOT_XML.sub("\ufffd", tostring(root, encoding="unicode", xml_declaration=True)) + "\n"
 
 
 def _change(change: Change, baseline: str) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from evenhand._version import __version__
-from evenhand.audit.phrases import decimals
+from evenhand.audit.phrases import decimals, signed
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _CODE = re.compile(r"`([^`\n]+)`")
+_CELL = re.compile(r'<(tr|th|td)\b(?:[^>]*?colspan="(\d+)")?')
 _FIXED_POINT = re.compile(r"(\+?)\.(\d)([f%])")
 
 
@@ -33,7 +35,12 @@ def _environment() -> Environment:
     )
     environment.globals.update(asset=_asset, script_hash=_script_hash, version=__version__)
     environment.filters.update(
-        number=_number, precise=_precise, with_code=_with_code, words=_words, position=_position
+        number=_number,
+        precise=_precise,
+        with_code=_with_code,
+        words=_words,
+        position=_position,
+        labelled=_labelled,
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     return environment
@@ -55,6 +62,8 @@ def _number(value: float | None, form: str = ".2f") -> str:
 
 def _precise(value: float, form: str) -> str:
     """A number, with the decimals that it takes to show on which side of 0 it lies."""
+    if form == "points":
+        return signed(value).replace("-", "−")
     if match := _FIXED_POINT.fullmatch(form):
         sign, fewest, kind = match.groups()
         form = f"{sign}.{decimals(value * (100 if kind == '%' else 1), [0], int(fewest))}{kind}"
@@ -64,6 +73,23 @@ def _precise(value: float, form: str) -> str:
 def _with_code(text: str) -> Markup:
     """Text in which what stands between backticks is set as code. All of it is escaped first."""
     return Markup(_CODE.sub(r"<code>\1</code>", str(escape(text))))
+
+
+def _labelled(rows: Markup, columns: Sequence[object]) -> Markup:
+    """Rows whose cells carry their column's name, for a screen too narrow for the header."""
+    position = 0
+
+    def label(tag: re.Match[str]) -> str:
+        nonlocal position
+        if tag[1] == "tr":
+            position = 0
+            return tag[0]
+        name = columns[position] if position < len(columns) else ""
+        position += int(tag[2] or 1)
+        return f'{tag[0]} data-label="{escape(str(name))}"' if tag[1] == "td" else tag[0]
+
+    # Outside text was escaped on its way into the rows, so every tag in them is ours.
+    return Markup(_CELL.sub(label, rows))
 
 
 def _words(name: str) -> str:

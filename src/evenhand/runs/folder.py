@@ -46,7 +46,8 @@ class Run:
     @classmethod
     def _read(cls, path: Path, kind: str | None) -> Self:
         if not is_run(path):
-            raise InputError(f"{path} is not a run: it has no {MANIFEST}. Give a run's folder.")
+            why = f"it has no {MANIFEST}" if os.path.lexists(path) else "there is no such folder"
+            raise InputError(f"{path} is not a run: {why}. Give a run's folder.")
         manifest = read_manifest(path)
         if kind and manifest.kind != kind:
             raise InputError(
@@ -154,6 +155,12 @@ def _refuse_changes(path: Path, saved: Settings, wanted: Settings) -> None:
         for name in before | after
         if before.get(name) != after.get(name)
     ]
+    if before.get("model.name") == after.get("model.name") and (
+        before.get("model.weights") != after.get("model.weights")
+    ):
+        raise InputError(
+            f"The model's weights have changed since {path} was started. Give another --out."
+        )
     if changes:
         raise InputError(
             f"{path} was started with other settings: {'; '.join(changes)}. "
