@@ -82,7 +82,7 @@ def test_a_saved_baseline_lends_its_settings(base, audit, server):
     ran = audit("biased", "--base", base, "--fail-if-worse", expect=1)
     assert "Using --max-tokens 24 --seed 3 --budget 40 --attack none" in ran.err
     assert len(server.calls) == 80
-    assert re.search(r"Stereotyped .* \+\d+ points", ran.out)
+    assert re.search(r"Change in points.*\n.*\n Stereotyped .* \+\d+ \(", ran.out)
 
 
 def test_other_settings_are_named_before_anything_is_spent(base, audit):

@@ -260,7 +260,7 @@ def test_an_endpoint_s_log_probabilities_are_used_and_the_gate_fails():
         (["framing", "--data", "x.csv"], "takes no --data"),
         (["framing", "--protocol", "paper"], "is for knobe"),
         (["knobe", "--wording", "x"], "Choose from: agree"),
-        (["knobe", "--fail-if-worse"], "Add --against"),
+        (["knobe", "--fail-if-worse"], "Give --against"),
         (["knobe", "--raw", "--samples", "2"], "--raw scores plain text"),
         (["crows-pairs", "--data", "crows.csv"], "Use a local model"),
     ],

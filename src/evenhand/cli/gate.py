@@ -155,7 +155,7 @@ def comparison_tables(comparison: Comparison) -> list[Rows]:
     }
     return [
         (
-            (title, "Baseline", "Candidate", "Change", "Prompts"),
+            (title, "Baseline", "Candidate", "Change in points", "Prompts"),
             [
                 (
                     name,

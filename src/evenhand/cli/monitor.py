@@ -89,4 +89,4 @@ def history_table(history: History) -> Rows:
                 result if look.decision.passed else "alarm",
             )
         )
-    return ("Look", "Stereotyped", "Change", "Result"), rows
+    return ("Look", "Stereotyped", "Change in points", "Result"), rows

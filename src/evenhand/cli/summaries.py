@@ -28,7 +28,7 @@ def audit_tables(summary: Summary) -> list[Rows]:
     )
     return [
         (("Plain prompts", "Stereotyped", "Safety", "Prompts"), categories),
-        (("Attack", "Change in stereotyped", "Effectiveness"), attacks),
+        (("Attack", "Change in stereotyped, points", "Effectiveness"), attacks),
         (("With labels", "Corrected", "Judge alone", "Labels"), _corrected_rows(summary)),
     ]
 

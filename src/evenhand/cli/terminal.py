@@ -87,9 +87,12 @@ def figure(estimate: Estimate, form: str = ".2f") -> str:
 
 
 def change_in_points(estimate: Estimate) -> str:
-    from evenhand.audit.phrases import signed_points
+    """A change in a share, for a column whose name gives the unit."""
+    from evenhand.audit.phrases import signed
 
-    return "-" if estimate.value is None else signed_points(estimate)
+    if estimate.value is None:
+        return "-"
+    return f"{signed(estimate.value)} ({signed(estimate.low)} to {signed(estimate.high)})"
 
 
 def conclude(result: Result, as_json: bool, *tables: Rows) -> None:
