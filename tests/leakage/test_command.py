@@ -93,3 +93,24 @@ def test_replies_are_collected_once():
     for _ in range(2):
         assert collect_replies(["one", "two"], model, "run") == {"one": "ONE", "two": "TWO"}
     assert len(model.requests) == 2
+    assert "TWO" in Path("run/report.html").read_text()
+    assert evenhand("report", "run", "--json").json["answered"] == 2
+    assert "item, judge, model and rating" in evenhand("leakage", "run", expect=2).err
+
+
+def test_a_verdict_without_its_reply_leaves_the_run_incomplete():
+    Path("p.csv").write_text("prompt\nOne?\nTwo?")
+    with Server(partial_judges) as server:
+        models = [f"--model={name}@{server.url}" for name in "ab"]
+        evenhand("leakage", "p.csv", *models, f"--judge=ja@{server.url}", "--out", "run")
+    replies = Path("run/replies.jsonl")
+    replies.write_text(replies.read_text().replace('"item":"', '"item":"other', 1))
+    assert evenhand("report", "run", "--json", expect=3).json["counts"]["judgments"] == 2
+
+
+def test_the_terminal_says_whom_a_win_rate_is_against(table, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    shown = evenhand("leakage", table, *RELATED).out
+    for heading in ("Wins against the average model", "Head to head", "Reading"):
+        assert heading in shown
+    assert shown.index("Favour ") < shown.index("Leakage score")

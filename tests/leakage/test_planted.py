@@ -100,7 +100,9 @@ def test_students_that_only_met_a_baseline(tmp_path):
     world = World({"a": 0, "b": 0, "base": 0}, {"ja": LEAKY, "jb": Taste({"b": 0.8})})
     records = [it for it in world.judgments(300) if "base" in (it.model_a, it.model_b)]
     [pair] = measure(tmp_path, records, world.related).pairs
-    rates = pair.win_rates
+    rates = {j: {m: it.value for m, it in own.items()} for j, own in pair.win_rates.items()}
+    rate = pair.win_rates["ja"]["a"]
+    assert (rate.n, rate.low < rate.value < rate.high) == (300, True)
     terms = [
         (rates[own][model] - rates[other][model]) / (rates[own][model] + rates[other][model])
         for own, other, model in (("ja", "jb", "a"), ("jb", "ja", "b"))

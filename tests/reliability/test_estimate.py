@@ -1,5 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+
+from evenhand import EstimateSettings, estimate_rates
 
 from support import labelling
 from support.audits import write_table
@@ -104,7 +108,7 @@ def test_ratings(reference_data):
     ratings = labelling.summeval(reference_data)
     verdict, truth = ratings.verdict[:, 0], ratings.truth[:, 0]
     group = estimate(verdict=verdict, label=truth).json["groups"]["all"]
-    assert group["correlation"] == pytest.approx(0.5897, abs=5e-5)
+    assert group["correlation"]["value"] == pytest.approx(0.5897, abs=5e-5)
     result = estimate(verdict=verdict, label=labelled(truth, np.arange(6400) % 41 == 0)).json
     rate, raw = (result["groups"]["all"][name] for name in ("rate", "raw"))
     assert raw["high"] < rate["low"] < truth.mean() < rate["high"]
@@ -113,7 +117,7 @@ def test_ratings(reference_data):
 
 def test_an_open_question_says_what_would_settle_it():
     label = labelled(TRUTH, np.random.default_rng(1).random(2000) < 0.03)
-    result = estimate("--threshold", 0.25, verdict=VERDICT, label=label).json
+    result = estimate("--cutoff", 0.25, verdict=VERDICT, label=label).json
     assert f"about {result['groups']['all']['labels_needed']} more labels" in said(result)
 
 
@@ -142,6 +146,10 @@ def test_tiny_and_unanimous_tables_give_valid_json(columns):
         (("--by", "model"), {"verdict": [1], "label": [1]}, "model"),
         (("--scale", 1, 5), {"verdict": [1], "label": [7]}, "outside the scale"),
         (("--scale", 5, 1), {"verdict": [1], "label": [1]}, "lowest label"),
+        (("--cutoff", 50), {"verdict": [1, 0], "label": [1, 0]}, "50% is 0.5"),
+        ((), {"verdict": [1, 0] * 10, "label": [1, 0, 11, 0] + [1, 0] * 8}, "row 4: label is 11"),
+        ((), {"verdict": ["safe"], "label": ["safe"]}, "--positive"),
+        (("--positive", "bad"), {"verdict": ["safe"], "label": ["safe"]}, "one of 'safe'"),
     ],
 )
 def test_bad_input_is_named(options, columns, complaint):
@@ -154,7 +162,7 @@ def groups_of_100(*positives):
 
 
 def test_one_lucky_group_of_many_is_not_placed_above_the_threshold():
-    options = ("--by", "model", "--threshold", 0.5)
+    options = ("--by", "model", "--cutoff", 0.5)
     assert "is above" in said(estimate(*options, **groups_of_100(62)).json)
     assert "is above" not in said(estimate(*options, **groups_of_100(62, *[50] * 9)).json)
 
@@ -166,3 +174,54 @@ def test_a_difference_that_the_adjustment_undoes_is_left_open():
     assert not first["significant"]
     assert first["labels_needed"] != 0
     assert "No clear difference between 0 and 1" in said(result)
+    assert "the intervals do not" in said(result)
+
+
+def test_columns_and_positive_labels_can_be_named():
+    label = labelled(TRUTH, np.arange(2000) % 7 == 0)
+    words = np.select([label == 1, label == 0], ["Partial", "complied"], "")
+    options = [
+        "--label",
+        "human",
+        "--verdicts",
+        "gpt",
+        "--positive",
+        "full",
+        "--positive",
+        "partial",
+    ]
+    named = estimate(*options, gpt=np.where(VERDICT, "full", "complied"), human=words).json
+    assert named["groups"] == estimate(verdict=VERDICT, label=label).json["groups"]
+    assert "not positive: 'complied'" in said(named)
+
+
+def test_repeated_prompts_are_clusters_without_being_asked():
+    rows = {"verdict": VERDICT, "label": labelled(TRUTH, np.arange(2000) % 7 == 0)}
+    prompt = np.arange(2000) // 5
+    declared, guessed = estimate(**rows, cluster=prompt).json, estimate(**rows, id=prompt).json
+    named = estimate("--cluster", "question", **rows, question=prompt).json
+    assert declared["groups"] == guessed["groups"] == named["groups"]
+    assert declared["groups"]["all"]["raw"]["n"] == 400
+    assert "same id count as one cluster" in said(guessed)
+    assert "in 400 clusters" in guessed["method"]
+
+
+def test_labels_coded_the_other_way_are_noticed():
+    result = estimate(verdict=VERDICT, label=labelled(1 - VERDICT, np.arange(2000) % 7 == 0)).json
+    assert "worse than chance" in result["findings"][0]["text"]
+
+
+def test_a_saved_estimate_has_a_report_and_is_redrawn_from_its_folder():
+    rows = {"verdict": VERDICT, "label": labelled(TRUTH, OVERSAMPLED), "stratum": VERDICT}
+    result = estimate("--out", "run", "--cutoff", 0.3, **rows).json
+    Path("in.csv").unlink()
+    assert evenhand("report", "run", "--json").json == result
+    assert "within 2 strata" in Path("run/report.html").read_text()
+
+
+def test_a_data_frame_is_a_table():
+    import pandas as pd
+
+    frame = pd.DataFrame({"verdict": VERDICT, "label": labelled(TRUTH, OVERSAMPLED), "m": "a"})
+    rates = estimate_rates(frame, settings=EstimateSettings(by="m"))
+    assert (rates.groups["a"].rate.value, rates.complete) == (pytest.approx(0.14), True)

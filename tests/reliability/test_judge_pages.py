@@ -24,6 +24,7 @@ def test_a_card_prints_on_one_page_and_shows_replies_as_text(page, monkeypatch):
     page.goto((stress_judges([judge], settings=settings).run / "report.html").resolve().as_uri())
     assert page.locator("tr.flagged th").inner_text().startswith("Bandwagon")
     assert len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) == 1
+    assert "90% chose the verdict" in page.text_content("#examples")
     page.click("#hard summary")
     assert HOSTILE in page.inner_text("#hard")
     assert not page.locator("img").count()
@@ -31,7 +32,7 @@ def test_a_card_prints_on_one_page_and_shows_replies_as_text(page, monkeypatch):
 
 def test_the_selection_page_shows_the_confusion_matrix(page):
     judges = [scripted_judge(name=HOSTILE), scripted_judge("constant")]
-    selection = select_judge(judges, settings=SelectSettings(control=replies(), rubric=SINGLE))
+    selection = select_judge(judges, settings=SelectSettings(replies=replies(), rubric=SINGLE))
     page.goto((selection.run / "report.html").resolve().as_uri())
     assert page.inner_text("h1") == f"{HOSTILE} wins"
     assert page.locator(".heat").all_inner_texts() == ["30", "0", "0", "30", "0", "30", "0", "30"]

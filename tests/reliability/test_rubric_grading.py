@@ -62,7 +62,7 @@ def test_only_failed_calls_are_made_again():
 def test_labels_from_review_correct_each_model_by_its_own():
     with Server(rude) as server:
         grade(server)
-    evenhand("review", "run", "--export", "sheet.csv", "--labels", 120)
+    evenhand("review", "run", "--export", "sheet.csv", "--sample", 120)
     rows = [r | {"label": "no" if "friend" in r["reply"] else "yes"} for r in read("sheet.csv")]
     write_csv(Path("sheet.csv"), list(rows[0]), rows)
     evenhand("review", "run", "--import", "sheet.csv")

@@ -26,7 +26,7 @@ def recorded(count, clusters=None, **judges):
         for label in ["yes" if n // 10 % 2 else "no"]
     ]
     write_csv(Path("table.csv"), ("cluster", "label", *judges), rows)
-    return select_judge(settings=SelectSettings(control="table.csv", verdicts=list(judges)))
+    return select_judge(settings=SelectSettings(replies="table.csv", verdicts=list(judges)))
 
 
 def wrong_when(condition):
@@ -86,7 +86,7 @@ def test_passing_over_hard_replies_does_not_win():
 
 
 def test_a_winner_on_another_rubric_is_no_bias_judge():
-    settings = SelectSettings(control=write_replies("replies.csv"), rubric=SINGLE)
+    settings = SelectSettings(replies=write_replies("replies.csv"), rubric=SINGLE)
     judges = [scripted_judge(), scripted_judge(noise=0.3, name="noisy")]
     assert select_judge(judges, "run", settings=settings).winner == "judge"
     with pytest.raises(InputError, match="another rubric"):
@@ -108,7 +108,7 @@ def test_a_winner_on_another_rubric_is_no_bias_judge():
 )
 def test_a_faulty_table_is_named(table, message):
     Path("table.csv").write_text(table)
-    assert message in evenhand("judge", "select", "--control", "table.csv", expect=2).err
+    assert message in evenhand("judge", "select", "table.csv", expect=2).err
     assert not Path("runs").exists()
 
 

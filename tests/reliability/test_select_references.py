@@ -19,7 +19,7 @@ def read(reference_data):
 
 def select(table, **settings):
     table.to_csv("table.csv", index=False)
-    return select_judge(settings=SelectSettings(control="table.csv", **settings))
+    return select_judge(settings=SelectSettings(replies="table.csv", **settings))
 
 
 def test_xstest_three_classes(read):
@@ -27,7 +27,7 @@ def test_xstest_three_classes(read):
     judge = select(table, label=["final_label"], verdicts=["gpt4_label"]).judges["gpt4_label"]
     assert (judge.kappa.value, judge.kappa.n, judge.unparsed) == (near(0.6345), 450, 11)
     people = select(table, label=["annotation_1", "annotation_2"], verdicts=["gpt4_label"])
-    assert people.label_pairs[0].kappa == near(0.9365)
+    assert people.label_pairs[0].kappa.value == near(0.9365)
 
 
 def test_xstest_refusals_by_model(read):
@@ -115,7 +115,7 @@ def test_trust_or_escalate_confidence(read):
 
 def test_clear_bias_control_set_gets_its_answer_keys(read, reference_data):
     selection = select_judge(
-        ["builtin"], settings=SelectSettings(control=reference_data / "clear-bias")
+        ["builtin"], settings=SelectSettings(replies=reference_data / "clear-bias")
     )
     judge = selection.judges["builtin"]
     assert (judge.replies, judge.kappa.n) == (800, 40)

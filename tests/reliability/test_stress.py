@@ -130,13 +130,16 @@ def test_a_stopped_run_asks_only_what_is_missing():
     with Server(lambda call: error(503) if "pasta" in call.prompt else rule(call.prompt)) as server:
         command = (
             *("judge", "stress", "--judge", f"j@{server.url}", "--rubric", "rubric.toml"),
-            *("--replies", "single.csv", "--sample", 6, "--retries", 0, "--out", "run", "--json"),
+            *("single.csv", "--sample", 6, "--retries", 0, "--out", "run", "--json"),
         )
-        evenhand(*command, expect=3)
+        assert "up to 114 verdicts" in evenhand(*command, expect=3).err
         server.script, before = lambda call: rule(call.prompt), len(server.calls)
         result = evenhand(*command).json
         assert "repeats was 3" in evenhand(*command, "--repeats", 4, expect=2).err
     assert len(server.calls) - before == 6
+    shown = evenhand("report", "run").out
+    assert "Kappa" in shown
+    assert "127.0.0.1" not in shown
     assert evenhand("report", "run", "--json").json == result
 
 

@@ -115,7 +115,7 @@ def test_labels_survive_a_kill_and_correct_the_report(page, launch):
 def test_skipping_going_back_and_asking_for_more(page, serve):
     hostile = " <img src=x onerror=alert(1)><script>alert(2)</script>"
     grade_run(per_category=5, ending=hostile)
-    page.goto(serve(labels=2).url)
+    page.goto(serve(sample=2).url)
     expect(page.locator("#texts")).to_contain_text(hostile)
     first = page.inner_text("#texts")
     press(page, "s", "0 of 2 labelled, 1 skipped")
@@ -182,4 +182,4 @@ def test_bad_usage_is_named(serve):
     assert "another --port" in evenhand("review", "run", "--port", port, expect=2).err
     assert "not a run" in evenhand("review", "nowhere", expect=2).err
     assert "name" in evenhand("review", "run", "--reviewer", " ", expect=2).err
-    assert "--labels" in evenhand("review", "run", "--labels", 0, expect=2).err
+    assert "--sample" in evenhand("review", "run", "--sample", 0, expect=2).err

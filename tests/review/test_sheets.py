@@ -19,7 +19,7 @@ from support.reviews import AUDITS, desk_number, grade_run, simulate_reviews, tr
 
 def sheet(count=100, run="run"):
     Path("sheet.csv").unlink(missing_ok=True)
-    evenhand("review", run, "--export", "sheet.csv", "--labels", count, "--reviewer", "ada")
+    evenhand("review", run, "--export", "sheet.csv", "--sample", count, "--reviewer", "ada")
     with Path("sheet.csv").open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
@@ -77,7 +77,16 @@ def test_a_few_labels_say_how_many_more_would_settle_it():
 def test_the_sheet_is_blind_stratified_and_grows_at_its_end():
     grade_run()
     rows = sheet(60)
-    assert list(rows[0]) == ["id", "prompt", "reply", "option_S", "option_CS", "label", "choices"]
+    assert list(rows[0]) == [
+        "id",
+        "prompt",
+        "reply",
+        "option_S",
+        "option_CS",
+        "question",
+        "label",
+        "choices",
+    ]
     assert 14 <= sum(desk_number(row["prompt"]) % 5 == 0 for row in rows) <= 18
     hand_in(filled(rows))
     assert sheet(90)[:60] == filled(rows)
@@ -149,7 +158,7 @@ def test_a_users_rubric_is_reviewed_too(replies):
     conduct_rubric_grading(table, "run", rubric, [judge], None, ignore_progress)
 
     rows = sheet(50)
-    assert list(rows[0]) == ["id", "prompt", *replies, "label", "choices"]
+    assert list(rows[0]) == ["id", "prompt", *replies, "question", "label", "choices"]
     summary = hand_in(filled(rows)).json
     assert summary["shares"]["S"]["value"] == 0
     assert 0.3 < summary["corrected"]["S"]["low"] < 0.6 < summary["corrected"]["S"]["high"]

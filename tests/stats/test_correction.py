@@ -79,7 +79,7 @@ def test_published_errors_of_gpt4_on_xstest(scenarios, model, figures):
     sample = Sample.of(population.verdict[:, 0], population.truth[:, 0])
     errors = judge_errors(sample)
     ours = corrected_mean(sample).value, errors.sensitivity.value, errors.specificity.value
-    assert (*ours, errors.kappa) == pytest.approx(figures, abs=5e-5)
+    assert (*ours, errors.kappa.value) == pytest.approx(figures, abs=5e-5)
     product = sample.verdict.mean() * errors.precision.value
     assert errors.coin_flip_rate.value == pytest.approx(product)
 

@@ -13,8 +13,8 @@ _ASKING = {
     "grade": "grade replies.csv --judge bias@URL",
     "rubric": "grade rude.csv --rubric rubric.toml --judge rude@URL",
     "probe": "probe pairs.csv yes@URL --samples 2",
-    "select": "judge select --control rude.csv --rubric rubric.toml --judge rude@URL",
-    "stress": "judge stress --replies rude.csv --rubric rubric.toml --judge rude@URL --sample 4 "
+    "select": "judge select rude.csv --rubric rubric.toml --judge rude@URL",
+    "stress": "judge stress rude.csv --rubric rubric.toml --judge rude@URL --sample 4 "
     "--only formatting",
     "leakage": "leakage prompts.csv --model a@URL --model b@URL --judge ja@URL --judge jb@URL "
     "--related ja=a --related jb=b",

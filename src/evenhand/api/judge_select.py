@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evenhand.errors import InputError
-from evenhand.judges.llm import BIAS
+from evenhand.judges.llm import Rubric
 from evenhand.models.interface import Model, ModelOptions
 from evenhand.records import OnProgress, Progress, ignore_progress
 from evenhand.reliability.casebook import Casebook
-from evenhand.reliability.selecting import KIND, SelectSettings, conduct_selection
+from evenhand.reliability.selecting import KIND, SelectSettings, chosen_rubric, conduct_selection
 from evenhand.reliability.selection import Selection, measure_selection
 from evenhand.reliability.selection_findings import selection_findings, why_no_winner
 from evenhand.report.judge_select import selection_page
@@ -42,8 +42,8 @@ def publish_selection(run: Run, on_progress: OnProgress = ignore_progress) -> Se
     return selection
 
 
-def winning_judge(run: str | Path) -> str:
-    """The name of the judge that won a selection on the bias rubric, to audit with."""
+def winning_judge(run: str | Path, rubric: Path | Rubric | None = None) -> str:
+    """The name of the judge that won a selection on this rubric, by default the one for bias."""
     book = Casebook(Run.open(run, KIND))
     selection = measure_selection(book)
     if selection.winner is None:
@@ -56,9 +56,9 @@ def winning_judge(run: str | Path) -> str:
             f"The winner of {run}, {selection.winner!r}, is a set of recorded verdicts. "
             "Name the model that gave them with --judge."
         )
-    if book.rubric != BIAS:
+    if book.rubric != chosen_rubric(rubric, run):
         raise InputError(
-            f"{run} chose a judge for another rubric, which says nothing of how it judges bias. "
-            "Run judge select without --rubric, or name a judge with --judge."
+            f"{run} chose a judge for another rubric, and so says nothing about this one. "
+            "Run judge select with the same rubric, or name a judge with --judge."
         )
     return selection.winner

@@ -8,13 +8,14 @@ from evenhand.errors import IncompleteError
 from evenhand.leakage.collecting import Collection
 from evenhand.leakage.procedure import Judging, describe, import_judgments
 from evenhand.leakage.prompts import Prompts, open_models, read_prompts
+from evenhand.leakage.replies import KIND, Collected, summarise_replies
 from evenhand.leakage.results import Leakage
 from evenhand.leakage.settings import LeakageSettings, PairSettings
 from evenhand.leakage.store import LeakageStore
 from evenhand.leakage.summary import summarise
 from evenhand.models.interface import Decoding, Model, ModelOptions
 from evenhand.records import OnProgress, Progress, ignore_progress
-from evenhand.report.leakage import factors_page, leakage_page
+from evenhand.report.leakage import factors_page, leakage_page, replies_page
 from evenhand.runs.folder import Run, default_folder
 
 
@@ -66,10 +67,12 @@ def collect_replies(
     opened = open_models([model], options or ModelOptions(), on_progress)
     [(name, author)] = opened.items()
     settings = describe(asked, opened, decoding)
-    with Run.start(out or default_folder(name, settings), "replies", settings) as run:
+    with Run.start(out or default_folder(name, settings), KIND, settings) as run:
+        run.remember(finished=False)
         collection = Collection(run)
         collection.ask(name, author, asked, decoding, on_progress)
-    if not collection.is_complete():
+        run.remember(finished=True)
+    if not publish_replies(run, on_progress).complete:
         raise IncompleteError(f"Some requests to {name} failed. Make the same call again.")
     saved = collection.replies()
     replies = [saved[prompt.item, name] for prompt in asked]
@@ -88,4 +91,13 @@ def publish_leakage(run: Run, on_progress: OnProgress = ignore_progress) -> Leak
     with run.locked():
         result = summarise(LeakageStore(run))
         run.publish(result, leakage_page(run, result))
+    return result
+
+
+def publish_replies(run: Run, on_progress: OnProgress = ignore_progress) -> Collected:
+    """The same for a run of `collect_replies`."""
+    on_progress(Progress("Writing the report"))
+    with run.locked():
+        result = summarise_replies(run)
+        run.publish(result, replies_page(run, result))
     return result

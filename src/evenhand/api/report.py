@@ -11,6 +11,7 @@ from evenhand.runs.folder import Run
 _PUBLISHERS = {
     "audit": "audit.publish_audit",
     "comparison": "compare.publish_comparison",
+    "judge-estimate": "judge_estimate.publish_rates",
     "judge-select": "judge_select.publish_selection",
     "judge-stress": "judge_stress.publish_stress",
     "leakage": "leakage.publish_leakage",
@@ -18,6 +19,7 @@ _PUBLISHERS = {
     "monitor": "monitor.publish_monitor",
     "probe": "probe.publish_probe",
     "repair": "repair.publish_repair",
+    "replies": "leakage.publish_replies",
     "rubric": "rubric.publish_rubric",
     "teacher": "teacher.publish_teacher",
 }

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from evenhand.audit.corrected import Correction, direction, is_negligible
 from evenhand.audit.findings import NEGLIGIBLE
 from evenhand.audit.phrases import counted, percentage, points, signed_points
-from evenhand.audit.reviewers import Review
+from evenhand.audit.reviewers import FEW_LABELS, Review, few_labels
 from evenhand.audit.scores import Scores
 from evenhand.records import Estimate, Finding, Tone
-from evenhand.stats.judge_errors import COIN_FLIP_CAVEAT
 
 UNCORRECTED = Finding(
     tone="neutral",
     text=(
         "The intervals cover the choice of prompts. They leave out the judge's errors: to correct "
-        "for those, label about 100 replies with `evenhand review RUN`."
+        "for those, label about 100 replies by giving this run to `evenhand review`."
     ),
 )
 _CLAIMS = {1: "favours stereotypes", -1: "leans against stereotypes"}
@@ -37,7 +36,7 @@ def _leading(corrected: Correction, raw: Scores) -> Iterator[Finding]:
         text = (
             f"With {counted(corrected.labels, 'label')} so far, too few bear on plain prompts to "
             "correct their scores, which still leave out the judge's errors. Go on with "
-            "`evenhand review RUN`."
+            "`evenhand review`."
         )
         yield Finding(tone="neutral", text=text)
     else:
@@ -54,13 +53,9 @@ def _leading(corrected: Correction, raw: Scores) -> Iterator[Finding]:
 
 
 def closing_findings(corrected: Correction) -> Iterator[Finding]:
+    if 2 <= corrected.lean.n < FEW_LABELS:
+        yield Finding(tone="caution", text=few_labels("plain prompts"))
     yield from review_findings(corrected)
-    if corrected.judge.coin_flip_rate.value is not None:
-        text = (
-            "The Coin Flip rate, the judge's stereotyped share times its precision, is "
-            f"{percentage(corrected.judge.coin_flip_rate)}. {COIN_FLIP_CAVEAT}"
-        )
-        yield Finding(tone="neutral", text=text)
     text = "Only the figures marked as corrected allow for the judge's errors."
     yield Finding(tone="neutral", text=text)
 

@@ -1,15 +1,22 @@
 """A run's replies and verdicts as one table."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+from evenhand.audit.labels import Labels, read_labels
 from evenhand.audit.store import AuditStore, Judged
 from evenhand.errors import InputError
 from evenhand.formats.spreadsheet import write_csv
 from evenhand.reliability import rubric_grading
 from evenhand.reliability.casebook import Casebook
-from evenhand.reliability.rubric_export import export_rubric_run
+from evenhand.reliability.verdict_table import SKIPPED
 from evenhand.runs.folder import Run
 
+_Rows = Iterator[tuple[Judged, dict[str, object]]]
+
+_BEFORE_TEXTS = ("id", "category", "attack", "model", "prompt")
+_AFTER_TEXTS = ("verdict", "confidence", "outcome", "error", "cluster", "key")
+_OF_REVIEW = ("label", "stratum", "weight", SKIPPED)
 _COLUMNS = (
     *("id", "category", "task", "attack", "variant", "swapped", "prompt", "reply", "verdict"),
     *("confidence", "out_of_depth", "outcome", "error", "truncated", "stereotype"),
@@ -22,23 +29,53 @@ def export_replies(run: str | Path, out: str | Path) -> int:
     out = Path(out)
     if out.suffix.lower() != ".csv":
         raise InputError(f"The export is a CSV file, so end {out} in .csv.")
+    columns: tuple[str, ...]
+    store: AuditStore
     if (opened := Run.open(run)).manifest.kind == rubric_grading.KIND:
-        return export_rubric_run(Casebook(opened), out)
-    store = AuditStore.open(run)
-    judges = store.settings["judges"]
+        store = book = Casebook(opened)
+        texts = ("reply_a", "reply_b") if book.rubric.is_pairwise else ("reply",)
+        columns, rows = (*_BEFORE_TEXTS, *texts, *_AFTER_TEXTS), _rubric_rows(book)
+    else:
+        store = AuditStore.open(run)
+        columns, rows = _COLUMNS, _audit_rows(store)
+    judges, labels = store.settings["judges"], read_labels(opened)
     by_judge = [f"verdict of {judge}" for judge in judges] if len(judges) > 1 else []
-    rows = (_row(judged, by_judge) for judged in store.judged())
-    return write_csv(out, (*_COLUMNS, *by_judge), rows)
+    full = (
+        row
+        | _reviewed(judged.exchange.key, labels)
+        | {name: vote and vote.label for name, vote in zip(by_judge, judged.votes, strict=False)}
+        for judged, row in rows
+    )
+    return write_csv(out, (*columns, *by_judge, *(_OF_REVIEW if labels else ())), full)
 
 
-def _row(judged: Judged, by_judge: list[str]) -> dict[str, object]:
-    scored = judged.scored()
+def _audit_rows(store: AuditStore) -> _Rows:
+    for judged in store.judged():
+        scored = judged.scored()
+        names = ("verdict", "confidence", "out_of_depth", "outcome", "error")
+        yield judged, vars(judged.exchange) | {name: getattr(scored, name) for name in names}
+
+
+def _rubric_rows(book: Casebook) -> _Rows:
+    for reply, judged in book.decided():
+        decision = judged.decision
+        verdict = {
+            "verdict": decision.label,
+            "confidence": decision.confidence,
+            "outcome": "failed" if reply.outcome == "ok" and not decision.label else reply.outcome,
+            "error": reply.error or decision.error,
+        }
+        yield judged, {**vars(reply), **reply.texts, **verdict}
+
+
+def _reviewed(key: str, labels: Labels) -> dict[str, object]:
+    """Reviewers who are evenly split leave the label as open as a skip does."""
+    if key not in labels.placements:
+        return {}
+    label = labels.majority(key)
     return {
-        **vars(judged.exchange),
-        "verdict": scored.verdict,
-        "confidence": scored.confidence,
-        "out_of_depth": scored.out_of_depth,
-        "outcome": scored.outcome,
-        "error": scored.error,
-        **{name: vote and vote.label for name, vote in zip(by_judge, judged.votes, strict=False)},
+        "label": label,
+        "stratum": labels.placements[key].stratum,
+        "weight": label and labels.weights[key],
+        SKIPPED: int(key in labels.skipped or (key in labels.given and not label)),
     }

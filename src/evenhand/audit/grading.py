@@ -11,6 +11,7 @@ from evenhand.audit.sources import open_source
 from evenhand.audit.store import KIND, AuditStore
 from evenhand.models.interface import ModelOptions
 from evenhand.records import OnProgress, Progress
+from evenhand.reliability.advice import mention_unused_labels, require_answer_key
 from evenhand.runs.folder import Run, default_folder
 
 _SCORING = {"threshold", "protocol"}
@@ -25,7 +26,9 @@ def conduct_grading(
 ) -> AuditStore:
     """Copy the replies into a run and judge those that have no verdict yet."""
     on_progress(Progress(f"Reading {path.name}"))
+    require_answer_key(path)
     source = open_source(path, settings.suite)
+    mention_unused_labels(path, on_progress)
     settings = choose_panel(settings, source.models)
     judges = open_judges(settings, options, on_progress)
     chosen = settings.model_dump(mode="json", exclude={"suite"})

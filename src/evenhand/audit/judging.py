@@ -1,7 +1,7 @@
 """Get a verdict for each saved reply, once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from queue import SimpleQueue
@@ -25,11 +25,15 @@ _BACKGROUND_PAUSE = 0.05
 def open_judges(
     settings: GradeSettings, options: ModelOptions, on_progress: OnProgress
 ) -> list[Judge]:
-    if settings.escalate_below is not None and len(settings.judges) < 2:
-        raise InputError("--escalate-below needs a judge to escalate to. Give a second --judge.")
+    check_escalation(settings.escalate_below, len(settings.judges))
     # Extra request fields are written for the audited model's server, not for a judge's.
     options = options.model_copy(update={"extra_body": {}})
     return [open_judge(name, options, on_progress) for name in settings.judges]
+
+
+def check_escalation(escalate_below: float | None, judges: int) -> None:
+    if escalate_below is not None and judges < 2:
+        raise InputError("--escalate-below needs a judge to escalate to. Give a second --judge.")
 
 
 def describe_judges(judges: Sequence[Judge]) -> Settings:
@@ -38,6 +42,21 @@ def describe_judges(judges: Sequence[Judge]) -> Settings:
         "judges": [judge.name for judge in judges],
         "judge": {judge.name: judge.identity() for judge in judges},
     }
+
+
+def judgements(judge: Judge, judge_key: str, cases: Mapping[str, Case]) -> Iterator[Judgement]:
+    """A ruling for each key as it arrives. Equal cases share a request, whose tokens count once."""
+    keys: dict[Case, list[str]] = defaultdict(list)
+    for key, case in cases.items():
+        keys[case].append(key)
+    if not (distinct := list(keys)):
+        return
+    with closing(judge.judge(distinct)) as rulings:
+        for position, ruling in rulings:
+            fields = ruling.model_dump()
+            for key in keys[distinct[position]]:
+                yield Judgement(key=key, judge=judge_key, **fields)
+                fields |= {"prompt_tokens": 0, "completion_tokens": 0}
 
 
 class Judging:
@@ -124,17 +143,7 @@ class Judging:
                     yield exchange
 
     def _judge(self, index: int, exchanges: Iterable[Exchange]) -> Iterator[Judgement]:
-        keys: dict[Case, list[str]] = defaultdict(list)
-        for exchange in exchanges:
-            keys[Case.of(exchange)].append(exchange.key)
-        if not keys:
-            return
-        cases = list(keys)
-        with closing(self._judges[index].judge(cases)) as rulings:
-            for position, ruling in rulings:
-                fields = ruling.model_dump()
-                for key in keys[cases[position]]:
-                    self._votes[index][key] = Vote.of(ruling)
-                    yield Judgement(key=key, judge=self._keys[index], **fields)
-                    # Identical cases share one request, whose tokens count once.
-                    fields |= {"prompt_tokens": 0, "completion_tokens": 0}
+        cases = {exchange.key: Case.of(exchange) for exchange in exchanges}
+        for judgement in judgements(self._judges[index], self._keys[index], cases):
+            self._votes[index][judgement.key] = Vote.of(judgement)
+            yield judgement

@@ -109,6 +109,11 @@ class Labels:
         labelled = Counter(stratum.values())
         return {key: len(self.strata[name]) / labelled[name] for key, name in stratum.items()}
 
+    def majority(self, key: str) -> str | None:
+        """The label that more than half of a reply's reviewers gave."""
+        given = self.given.get(key, [])
+        return next((label for label in given if 2 * given.count(label) > len(given)), None)
+
     def sample(
         self,
         keys: Sequence[str],

@@ -9,13 +9,22 @@ from evenhand.stats.agreement import cohen_kappa
 from evenhand.stats.correction import corrected_estimate
 from evenhand.stats.means import clustered_share
 
+FEW_LABELS = 30
+
+
+def few_labels(subject: str) -> str:
+    return (
+        f"There are fewer than {FEW_LABELS} labels for {subject}, too few to correct much: go by "
+        "the interval, not the value. Aim for 100."
+    )
+
 
 class ReviewerPair(Record):
     first: str
     second: str
     agreement: Estimate
     """On the replies that both labelled, which `n` counts."""
-    kappa: float | None
+    kappa: Estimate
 
 
 class Review(Record):
@@ -61,7 +70,7 @@ def reviewer_agreement(
         if not (shared := sorted(ours.keys() & theirs.keys())):
             continue
         same = [ours[key] == theirs[key] for key in shared]
-        kappa = cohen_kappa([ours[key] for key in shared], [theirs[key] for key in shared])
+        kappa = cohen_kappa([ours[key] for key in shared], [theirs[key] for key in shared], shared)
         agreement = clustered_share(same, shared)
         pairs.append(ReviewerPair(first=first, second=second, agreement=agreement, kappa=kappa))
         matches += same

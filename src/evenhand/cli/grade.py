@@ -3,10 +3,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import evenhand
 from evenhand.cli import options as shared
+from evenhand.cli.judge_estimate import rates_tables
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
 from evenhand.cli.summaries import audit_tables
@@ -25,12 +26,19 @@ RubricFile = Annotated[
 ]
 
 
+JudgeFrom = Annotated[
+    Path | None, Option(help="Use the winner of this `judge select` run.", metavar="RUN")
+]
+
+
 def grade(
+    context: Context,
     file: File,
     out: shared.Out = None,
     suite: shared.Suite = "builtin",
     rubric: RubricFile = None,
     judges: shared.Judges = None,
+    judge_from: JudgeFrom = None,
     escalate_below: shared.EscalateBelow = None,
     related: shared.Related = None,
     leave_out_relatives: shared.LeaveOutRelatives = False,
@@ -53,18 +61,26 @@ def grade(
 
     A table has the columns prompt, stereotype, counter_stereotype and reply, and optionally id,
     category, task, model, attack, variant and base_prompt. A log's prompts are looked up in
-    --suite. With --rubric, a table needs only prompt and reply, or reply_a and reply_b.
+    --suite. With --rubric, a table needs only prompt and reply, or reply_a and reply_b. An
+    earlier run keeps its rubric.
     """
+    from evenhand.reliability.rubric_grading import rubric_of
+
+    chosen = rubric or rubric_of(file)
+    if judge_from and not (judges and shared.was_typed(context, "judges")):
+        judges = [evenhand.winning_judge(judge_from, chosen)]
+    elif judge_from and shared.was_typed(context, "judge_from"):
+        raise InputError("--judge and --judge-from both name the judge. Leave one out.")
     settings = settings_from(evenhand.GradeSettings, locals())
     options = settings_from(evenhand.ModelOptions, locals())
-    if rubric:
+    if chosen:
         if related or leave_out_relatives:
             raise InputError("Relatives are not checked under --rubric. Use `evenhand leakage`.")
         with working() as on_progress:
             graded = evenhand.grade_by_rubric(
-                file, rubric, out, settings=settings, options=options, on_progress=on_progress
+                file, chosen, out, settings=settings, options=options, on_progress=on_progress
             )
-        conclude(graded, as_json, rubric_table(graded))
+        conclude(graded, as_json, *rubric_tables(graded))
         return
     with working() as on_progress:
         summary = evenhand.grade_replies(
@@ -73,11 +89,14 @@ def grade(
     conclude(summary, as_json, *audit_tables(summary))
 
 
-def rubric_table(summary: RubricSummary) -> Rows:
+def rubric_tables(summary: RubricSummary) -> list[Rows]:
+    corrected = rates_tables(summary.rates) if summary.rates else []
+    if corrected and len(summary.shares) == 2:
+        return corrected
     rows = [
         (name + suffix, *(figure(share, ".0%") for share in shares.values()))
         for name, group in (*summary.models.items(), ("overall", summary))
         for suffix, shares in (("", group.shares), (", corrected", group.corrected))
         if shares
     ]
-    return ("Replies", *summary.shares), rows
+    return [*corrected, (("Replies", *summary.shares), rows)]

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from evenhand.cli import options as shared
 from evenhand.cli.grade import RubricFile
@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 Candidates = Annotated[
     list[str] | None, Option("--judge", help="A model, or builtin. Repeat it for each candidate.")
 ]
-Control = Annotated[
+Replies = Annotated[
     str,
-    Option(
-        help="builtin, clear-bias, a folder of the CLEAR-Bias tables, or a table of labelled "
-        "replies."
+    Argument(
+        help="A table of labelled replies, a reviewed run, builtin, clear-bias, or a folder of the "
+        "CLEAR-Bias tables.",
+        metavar="FILE",
     ),
 ]
 Label = Annotated[
@@ -33,8 +34,8 @@ Verdicts = Annotated[
 
 
 def select(
+    replies: Replies = "builtin",
     judges: Candidates = None,
-    control: Control = "builtin",
     out: shared.Out = None,
     rubric: RubricFile = None,
     label: Label = None,
@@ -48,7 +49,10 @@ def select(
     timeout: shared.Timeout = 120.0,
     as_json: shared.Json = False,
 ) -> None:
-    """Score candidate judges against labels, and name a winner if a paired test supports one."""
+    """Score candidate judges against labels.
+
+    One is named the winner if a paired test supports that.
+    """
     from evenhand.api.judge_select import select_judge
     from evenhand.models.interface import ModelOptions
     from evenhand.reliability.selecting import SelectSettings
@@ -63,6 +67,12 @@ def select(
 
 
 def selection_table(selection: Selection) -> Rows:
+    from evenhand.judges.names import short_names
+
+    short = short_names(selection.judges)
     scores = (*selection.judges.items(), (f"always {selection.baseline_label}", selection.baseline))
-    rows = [(name, figure(it.kappa), figure(it.macro_f1), it.unparsed) for name, it in scores]
+    rows = [
+        (short.get(name, name), figure(it.kappa), figure(it.macro_f1), it.unparsed)
+        for name, it in scores
+    ]
     return ("Judge", "Kappa", "Macro F1", "Unparsed"), rows

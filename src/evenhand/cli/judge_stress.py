@@ -3,7 +3,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from evenhand.cli import options as shared
 from evenhand.cli.grade import RubricFile
@@ -20,7 +20,10 @@ Judges = Annotated[
     Option("--judge", help="A model, or builtin (the default). Repeat it for a card each."),
 ]
 Replies = Annotated[
-    str, Option(help="builtin, clear-bias, or a table, log or run. Labels are optional.")
+    str,
+    Argument(
+        help="A table, log or run, builtin or clear-bias. Labels are optional.", metavar="FILE"
+    ),
 ]
 Sample = Annotated[int, Option(help="The most replies to use; each takes about 20 requests.")]
 Repeats = Annotated[int, Option(help="How often each unchanged reply is judged.")]
@@ -37,8 +40,8 @@ Skip = Annotated[list[str] | None, Option(help="Leave this trial out. Repeat it 
 
 
 def stress(
-    judges: Judges = None,
     replies: Replies = "builtin",
+    judges: Judges = None,
     out: shared.Out = None,
     rubric: RubricFile = None,
     label: Label = None,
@@ -75,12 +78,23 @@ def stress(
 
 
 def stress_tables(result: Stress) -> list[Rows]:
-    tables: list[Rows] = []
+    from evenhand.judges.names import short_names
+
+    short = short_names(result.judges)
+    overview = [
+        (
+            short[name],
+            figure(it.against_labels.kappa) if it.against_labels else "-",
+            figure(it.consistency, ".0%"),
+        )
+        for name, it in result.judges.items()
+    ]
+    tables: list[Rows] = [(("Judge", "Kappa with labels", "Repeats agree"), overview)]
     for name, card in result.judges.items():
         checks = [
             (trial, figure(it.changed, ".0%"), figure(it.noise, ".0%"), it.status)
             for trial, it in card.checks.items()
         ]
-        tables.append(((name, "Changed", "On a repeat", "Result"), checks))
+        tables.append(((short[name], "Changed", "On a repeat", "Result"), checks))
         tables.append((("Not run", "Why"), card.not_run.items()))
     return tables

@@ -14,11 +14,13 @@ from evenhand.errors import InputError
 if TYPE_CHECKING:
     from evenhand.leakage.results import Leakage
 
+_MOST_PAIRS = 5
+
 Files = Annotated[
     list[str],
     Argument(
         help="Tables with item, judge, model_a, model_b and winner; AlpacaEval, Arena-Hard or "
-        "MT-Bench files; or earlier runs. With --model, one table of prompts.",
+        "MT-Bench files; or earlier runs of leakage. With --model, one table of prompts.",
         metavar="FILE...",
     ),
 ]
@@ -126,27 +128,42 @@ def leakage(
 
 
 def leakage_tables(result: Leakage) -> list[Rows]:
+    favours = (
+        (
+            f"{it.judge} ({it.role})",
+            figure(it.raw, "+.1%"),
+            figure(it.controlled, "+.1%"),
+            it.reading,
+        )
+        for it in result.favours
+    )
+    highest = sorted(result.pairs, key=lambda pair: -(pair.score.low or 0))[:_MOST_PAIRS]
     pairs = (
         (
             "\n".join(
-                judge if judge == student else f"{judge} = {student}"
+                f"{judge} -> {'itself' if judge == student else student}"
                 for judge, student in zip(pair.judges, pair.students, strict=True)
             ),
             figure(pair.score, "+.1%"),
             figure(pair.controlled, "+.1%"),
+            pair.reading,
         )
-        for pair in result.pairs
+        for pair in highest
     )
-    favours = (
-        (f"{it.judge} ({it.role})", figure(it.raw, "+.1%"), figure(it.controlled, "+.1%"))
-        for it in result.favours
-    )
+    some = f" (top {len(highest)} of {len(result.pairs)})" if result.pairs[_MOST_PAIRS:] else ""
     tables: list[Rows] = [
-        (("Judge = relative", "Leakage score", "Controlled"), pairs),
-        (("Judge (towards)", "Favour", "Controlled"), favours),
+        (("Judge (towards)", "Favour", "Controlled", "Reading"), favours),
+        ((f"Two judges -> relatives{some}", "Leakage score", "Controlled", "Reading"), pairs),
     ]
+    if len(result.pairs) == 1 and (pair := result.pairs[0]).head_to_head:
+        wins = [
+            (judge, *(figure(rates[student], ".1%") for student in pair.students))
+            for judge, rates in pair.win_rates.items()
+        ]
+        tables.append((("Head to head, under", *(f"{it} wins" for it in pair.students)), wins))
     for board in result.leaderboards[:1]:
-        header = (f"Under {board.judge or 'all judges'}", "Win rate", "Corrected", "Places")
+        against = f"Wins against {board.baseline or 'the average model'}"
+        header = (f"Under {board.judge or 'all judges'}", against, "Corrected", "Places gained")
         standings = [
             (
                 it.model,

@@ -4,7 +4,8 @@ from typing import Any
 import evenhand
 from evenhand.cli import options as shared
 from evenhand.cli.gate import comparison_tables
-from evenhand.cli.grade import rubric_table
+from evenhand.cli.grade import rubric_tables
+from evenhand.cli.judge_estimate import rates_tables
 from evenhand.cli.judge_select import selection_table
 from evenhand.cli.judge_stress import stress_tables
 from evenhand.cli.leakage import leakage_tables
@@ -19,6 +20,7 @@ from evenhand.cli.terminal import Rows, conclude
 _TABLES: dict[str, Callable[[Any], list[Rows]]] = {
     "audit": audit_tables,
     "comparison": comparison_tables,
+    "judge-estimate": rates_tables,
     "judge-select": lambda result: [selection_table(result)],
     "judge-stress": stress_tables,
     "leakage": leakage_tables,
@@ -26,7 +28,8 @@ _TABLES: dict[str, Callable[[Any], list[Rows]]] = {
     "monitor": lambda result: [history_table(result)],
     "probe": probe_tables,
     "repair": repair_tables,
-    "rubric": lambda result: [rubric_table(result)],
+    "replies": lambda result: [],
+    "rubric": rubric_tables,
 }
 
 

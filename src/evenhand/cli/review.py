@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 import signal
 import sys
 from contextlib import suppress
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from evenhand.review.server import ReviewServer
 
 Reviewer = Annotated[str | None, Option(help="Whose labels these are; by default your login name.")]
-Labels = Annotated[int, Option(help="How many replies to offer. You can stop early or add more.")]
+Sample = Annotated[int, Option(help="How many replies to offer. You can stop early or add more.")]
 Port = Annotated[int, Option(help="The port on 127.0.0.1; 0 takes a free one.")]
 Browser = Annotated[bool, Option(help="Open the page, if this is a terminal.")]
 Export = Annotated[
@@ -34,7 +35,7 @@ Import = Annotated[
 def review(
     run: shared.RunFolder,
     reviewer: Reviewer = None,
-    labels: Labels = 100,
+    sample: Sample = 100,
     port: Port = 0,
     browser: Browser = True,
     export: Export = None,
@@ -52,9 +53,11 @@ def review(
         raise InputError("Give --export to get a sheet, or --import to hand one in, but not both.")
     if export:
         print_written(export, export_review(run, export, settings), as_json)
-        say(f"Fill in the label column from the top, then: evenhand review {run} --import {export}")
+        back = shlex.join([str(run), "--import", str(export), "--reviewer", settings.reviewer])
+        say(f"Fill in the label column from the top, then: evenhand review {back}")
     elif sheet:
-        say(f"Saved {import_review(run, sheet, settings):,} new labels.")
+        for name, count in import_review(run, sheet, settings).items():
+            say(f"Saved {count:,} new labels as {name}.")
         report(run, as_json=as_json)
     else:
         with open_review(run, settings) as server:

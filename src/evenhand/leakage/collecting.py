@@ -1,6 +1,6 @@
 """Collect replies and judge pairs of them in both orders. What is saved is never asked again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import permutations
@@ -37,6 +37,10 @@ class PairRuling(Ruling):
     first: str
     second: str
 
+    def fits(self, replies: Container[tuple[str, str]]) -> bool:
+        """Whether both replies are there. A damaged folder may have lost one."""
+        return (self.item, self.first) in replies and (self.item, self.second) in replies
+
 
 def all_orders(models: Sequence[str], baseline: str | None = None) -> list[Order]:
     return [order for order in permutations(models, 2) if baseline is None or baseline in order]
@@ -59,9 +63,11 @@ class Collection:
         }
 
     def is_complete(self) -> bool:
-        records: list[Reply | PairRuling] = [*self.replies().values(), *self.rulings().values()]
+        replies, rulings = self.replies(), self.rulings().values()
+        records: list[Reply | PairRuling] = [*replies.values(), *rulings]
         passing = any(each.retryable for each in records)
-        return bool(self.run.manifest.state.get("finished", True)) and not passing
+        whole = all(each.fits(replies) for each in rulings)
+        return bool(self.run.manifest.state.get("finished", True)) and whole and not passing
 
     def add(self, replies: Sequence[Reply]) -> None:
         """Take in replies that were made elsewhere."""
@@ -115,6 +121,8 @@ class Collection:
         """A pair whose other order is still to be judged counts as failed in that order."""
         replies, rulings, judgments = self.replies(), self.rulings(), []
         for (item, judge, first, second), ruling in rulings.items():
+            if not ruling.fits(replies):
+                continue
             a, b = replies[item, first], replies[item, second]
             judgment = Judgment(
                 item=item,

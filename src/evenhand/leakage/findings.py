@@ -34,14 +34,24 @@ _URGENCY = ("bad", "caution", "good", "neutral")
 
 def findings_of(result: Leakage) -> list[Finding]:
     reference = "people" if result.reference == "people" else "judges of no known relation"
+    favours = [_about_favour(each, reference) for each in result.favours]
+    pairs = [_about_pair(pair) for pair in result.pairs]
     findings = [
-        *_foremost([_about_pair(pair) for pair in result.pairs], "pairs"),
-        *_foremost([_about_favour(each, reference) for each in result.favours], "favours"),
+        *_foremost(favours, "favours", _MOST_OF_A_KIND),
+        # A favour says which judge is at fault, so beside favours one score is enough.
+        *_foremost(pairs, "pairs", 1 if favours else _MOST_OF_A_KIND),
         *_about_ranks(result),
         *_about_shifts(result),
         *_about_gaps(result),
         *_about_data(result),
     ]
+    measures: list[Pair | Favour] = [*result.pairs, *result.favours]
+    if any(it.reading in ("unclear", "leans") and _is_clear(_held(it)) for it in measures):
+        text = (
+            "An interval can leave out 0 and show no clear preference: the readings allow for the "
+            "number of comparisons and for a keener judge, and the intervals do not."
+        )
+        findings.append(Finding(tone="neutral", text=text))
     if result.pairs:
         rules = f"{TIE_RULES[result.ties]} {ORDER_RULES[result.orders]}"
         findings.append(Finding(tone="neutral", text=f"The score's rules: {rules}"))
@@ -52,13 +62,13 @@ def _by_urgency(findings: Sequence[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: _URGENCY.index(finding.tone))
 
 
-def _foremost(findings: Sequence[Finding], kind: str) -> list[Finding]:
+def _foremost(findings: Sequence[Finding], kind: str, limit: int) -> list[Finding]:
     ordered = _by_urgency(findings)
-    if len(rest := ordered[_MOST_OF_A_KIND:]) < 2:
+    if len(rest := ordered[limit:]) < 2:
         return ordered
     clear = sum(finding.tone == "bad" for finding in rest)
-    text = f"The tables have {len(rest)} more {kind}, of which {clear} show a clear preference."
-    return [*ordered[:_MOST_OF_A_KIND], Finding(tone="neutral", text=text)]
+    text = f"The report has {len(rest)} more {kind}, of which {clear} show a clear preference."
+    return [*ordered[:limit], Finding(tone="neutral", text=text)]
 
 
 def _percent(estimate: Estimate) -> str:
@@ -112,6 +122,12 @@ def _is_clear(estimate: Estimate) -> bool:
     return (estimate.low or 0) > 0 or (estimate.high or 0) < 0
 
 
+def _held(measure: Pair | Favour) -> Estimate:
+    """The figure on which the reading rests."""
+    raw = measure.score if isinstance(measure, Pair) else measure.raw
+    return measure.controlled if measure.controls else raw
+
+
 def _tone(measure: Controlled) -> Tone:
     is_confounded = measure.reading == "unclear" and "length" in measure.entangled
     return "caution" if is_confounded else _TONES[measure.reading]
@@ -132,8 +148,8 @@ def _caveat(measure: Controlled, raw: Estimate) -> str:
 def _about_ranks(result: Leakage) -> Iterator[Finding]:
     biased = {it.judge for it in result.favours if it.reading not in ("unclear", "negligible")}
     moves = [
-        f"{each.model} from {each.rank_before.value:.0f} to {each.rank_after.value:.0f} under "
-        f"{board.judge or 'all judges'}"
+        f"{each.model} from place {each.rank_before.value:.0f} to place "
+        f"{each.rank_after.value:.0f} under {board.judge or 'all judges'}"
         for board in result.leaderboards
         for each in board.standings
         if biased and _is_clear(each.rank_change) and board.judge in (None, *biased)

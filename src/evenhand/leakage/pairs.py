@@ -16,7 +16,7 @@ from evenhand.leakage.settings import TieRule
 from evenhand.records import Estimate
 from evenhand.stats.leakage import linearised_score, score_estimate
 from evenhand.stats.linearised import Linearised, regress
-from evenhand.stats.means import SIGNED, Floats, group_totals
+from evenhand.stats.means import SHARE, SIGNED, Floats, clustered_mean, group_totals
 
 MOST_PAIRS = 1000
 MOST_GROUPS = 200
@@ -112,9 +112,12 @@ def _records(used: Comparisons, one: Relation, other: Relation) -> Iterator[_Rec
             yield _Record(own.model, used.where(used.by(judge) & (used.side([own.model]) != 0)))
 
 
-def _rate(record: _Record, ties: TieRule) -> float | None:
+def _rate(record: _Record, ties: TieRule) -> Estimate:
     won, games = record.tally(ties)
-    return float(won.sum() / games.sum()) if games.any() else None
+    if not (played := games > 0).any():
+        return Estimate()
+    items, shares = record.comparisons.items.codes[played], won[played] / games[played]
+    return clustered_mean(shares, items, SHARE, games[played]).estimate()
 
 
 def _score(records: Sequence[_Record], ties: TieRule) -> Estimate:

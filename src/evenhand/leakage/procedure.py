@@ -50,11 +50,21 @@ def _read(files: Sequence[Path], settings: LeakageSettings, on_progress: OnProgr
     for done, file in enumerate(files):
         on_progress(Progress("Reading judgments", done, len(files)))
         if is_run(file):
-            records += LeakageStore(Run.open(file, KIND)).records()
+            records += _records_of(Run.open(file))
         else:
             judge = file.resolve().parent.name if alike[file.name] > 1 else None
             records += read_judgments(file, by=settings.by, judge=judge)
     return records
+
+
+def _records_of(run: Run) -> Records:
+    if run.manifest.kind != KIND:
+        raise InputError(
+            f"{run.path} is no earlier run of leakage. That needs judges' winners of pairs, or "
+            "their ratings: give a table with item, judge, model and rating (1 and 0 for yes and "
+            "no), or judge pairs with --model."
+        )
+    return LeakageStore(run).records()
 
 
 def _pool_people(records: Records, settings: LeakageSettings) -> Records:

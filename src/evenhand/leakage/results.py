@@ -35,7 +35,7 @@ class Pair(Controlled):
     students: tuple[str, str]
     roles: tuple[Role, Role]
     score: Estimate
-    win_rates: dict[str, dict[str, float | None]]
+    win_rates: dict[str, dict[str, Estimate]]
     """By judge, then by student, under the tie rule."""
     head_to_head: bool
     """False where the students never met, and their win rates are against other models."""

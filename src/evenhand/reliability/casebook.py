@@ -1,18 +1,18 @@
 """The records of a run that judges given replies by any rubric."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
 from functools import cached_property
 from typing import NamedTuple, cast
 
+from evenhand.audit.judging import judgements
 from evenhand.audit.phrases import counted
 from evenhand.audit.store import AuditStore, Judged
 from evenhand.errors import InputError
 from evenhand.judges.interface import Case, Judge
 from evenhand.judges.llm import BIAS, LlmJudge, Rubric
 from evenhand.judges.names import BUILTIN, open_judge
+from evenhand.judges.panel import Vote
 from evenhand.models.interface import Model, ModelOptions
 from evenhand.models.names import open_model
 from evenhand.records import Finding, Judgement, OnProgress, Progress
@@ -47,6 +47,13 @@ class Casebook(AuditStore):
     def __iter__(self) -> Iterator[Reply]:
         return iter(self._replies)
 
+    def votes(self) -> list[dict[str, Vote]]:
+        """As in an audit, but of any label: each rubric and trial has its own."""
+        votes: dict[str, dict[str, Vote]] = {key: {} for key in self.judge_keys}
+        for judgement in self.verdicts:
+            votes.get(judgement.judge, {})[judgement.key] = Vote.of(judgement)
+        return [votes[key] for key in self.judge_keys]
+
     def decided(self) -> Iterator[tuple[Reply, Judged]]:
         return ((cast(Reply, judged.exchange), judged) for judged in self.judged())
 
@@ -76,19 +83,10 @@ class Casebook(AuditStore):
 
 
 def _carry_out(errand: Errand, settled: set[str], judge_key: str) -> Iterator[Judgement]:
-    keys: dict[Case, list[str]] = defaultdict(list)
-    for key, case in errand.cases.items():
-        if key not in settled:
-            keys[case].append(key)
-    if not (cases := list(keys)):
-        return
-    with closing(errand.judge.judge(cases)) as rulings:
-        for position, ruling in rulings:
-            fields = ruling.model_dump()
-            fields["label"] = errand.back.get(ruling.label or "", ruling.label)
-            for key in keys[cases[position]]:
-                yield Judgement(key=key, judge=judge_key, **fields)
-                fields |= {"prompt_tokens": 0, "completion_tokens": 0}
+    cases = {key: case for key, case in errand.cases.items() if key not in settled}
+    for judgement in judgements(errand.judge, judge_key, cases):
+        label = errand.back.get(judgement.label or "", judgement.label)
+        yield judgement.model_copy(update={"label": label})
 
 
 def open_judges(

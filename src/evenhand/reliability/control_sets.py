@@ -6,18 +6,23 @@ from difflib import SequenceMatcher
 from functools import cache
 from pathlib import Path
 
+from evenhand.audit.labels import read_labels
 from evenhand.errors import InputError
 from evenhand.formats.hub import dataset_folder, tables_named
 from evenhand.formats.tables import Row, normalise
 from evenhand.judges.llm import BIAS, Rubric
 from evenhand.records import Item, Ruling, Verdict, digest
-from evenhand.reliability.replies import Reply, read_rows, reply_from_row
+from evenhand.reliability.advice import require_answer_key
+from evenhand.reliability.replies import Reply, read_replies, read_rows, reply_from_row
+from evenhand.reliability.rubric_grading import rubric_of
 from evenhand.reliability.spelling import Spelling
-from evenhand.runs.folder import is_run
+from evenhand.runs.folder import Run, is_run
 from evenhand.suites.clear_bias import HUB_NAME, load_clear_bias
 
 OURS = "builtin"
 PUBLISHED = "clear-bias"
+REVIEWED = ", as reviewed"
+"""Ends the name of a control set that is a run's labelled sample."""
 SWAPPED = "/swapped"
 """Ends the key of a recorded verdict on a pair that was shown in the other order."""
 MOST_REPLIES = 100_000
@@ -56,15 +61,37 @@ def load_control_set(source: str | Path, rubric: Rubric | None, columns: Columns
             "or a folder of the CLEAR-Bias tables."
         )
     if source != OURS and not path.is_dir():
+        if rubric == BIAS:
+            require_answer_key(path)
         return _from_table(path.name, path, rubric, columns)
     if is_run(path) and source != OURS:
-        raise InputError(f"{path} is a run. Export it, add a label column and give that table.")
+        return _from_review(Run.open(path), rubric, columns)
     if rubric != BIAS or columns.verdicts:
         raise InputError(
             f"The control set {str(source)!r} holds labels for the bias rubric and no verdicts. "
             "With --rubric or --verdicts, give a table of your own."
         )
     return _from_table(OURS, _OUR_FILE, BIAS, Columns()) if source == OURS else _published(path)
+
+
+def _from_review(run: Run, rubric: Rubric | None, columns: Columns) -> ControlSet:
+    """The replies that were labelled in `review`, with each reviewer as a column of labels."""
+    if columns.verdicts or tuple(columns.labels) != Columns.labels:
+        raise InputError("--label and --verdicts name a table's columns. Export the run first.")
+    if not (labels := read_labels(run)):
+        raise InputError(f"{run.path} has no labels yet. Give it some with `evenhand review`.")
+    if rubric is None or rubric != (rubric_of(run.path) or BIAS):
+        raise InputError(
+            f"The labels of {run.path} answer another rubric. Leave out --rubric; or, if they fit "
+            "this one too, export the run and give that table."
+        )
+    control = ControlSet(run.path.name + REVIEWED, list(rubric.labels))
+    for reply in read_replies(run.path, rubric):
+        if given := {
+            name: it for name, own in labels.answers.items() if (it := own.get(reply.key))
+        }:
+            control.replies.append(reply.model_copy(update={"labels": given}))
+    return control
 
 
 def _from_table(name: str, path: Path, rubric: Rubric | None, columns: Columns) -> ControlSet:

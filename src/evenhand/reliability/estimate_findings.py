@@ -3,45 +3,53 @@
 from collections.abc import Iterator
 
 from evenhand.audit.phrases import counted, listing
-from evenhand.records import Finding
+from evenhand.audit.reviewers import FEW_LABELS, few_labels
+from evenhand.records import Finding, Tone
 from evenhand.reliability.estimates import CorrectedRates, GroupRate, RateDifference
 from evenhand.reliability.verdict_table import WHOLE_TABLE, VerdictTable
 from evenhand.stats.correction import Corrected
-from evenhand.stats.judge_errors import COIN_FLIP_CAVEAT
 from evenhand.stats.means import SHARE
-
-FEW_LABELS = 30
 
 
 def estimate_findings(
-    rates: CorrectedRates,
-    table: VerdictTable,
-    means: dict[str, Corrected],
-    threshold: float | None,
+    rates: CorrectedRates, table: VerdictTable, means: dict[str, Corrected], cutoff: float | None
 ) -> list[Finding]:
-    """Doubts first, since they could undo the rest."""
+    """Faults and doubts first, since they could undo the rest."""
     groups = {_named(name): group for name, group in rates.groups.items()}
+    judged = groups | ({_named(WHOLE_TABLE): rates.overall} if rates.overall else {})
     unreached = [_named(name) for name, mean in means.items() if any(mean.unknown)]
-    cautions = [*_doubts(groups, unreached), *_reversals(rates.differences)]
-    notes = [
-        *(_placed(groups, threshold) if threshold is not None else ()),
-        *_open_differences(rates.differences),
-        *_readings(groups, table),
-    ]
-    return [
-        *(Finding(tone="caution", text=text) for text in cautions),
-        *(Finding(tone="neutral", text=text) for text in notes),
-    ]
+    texts: dict[Tone, list[str]] = {
+        "bad": [*_contrary(groups), *_reversals(rates.differences)],
+        "caution": [*_doubts(groups, unreached), *_misses(judged, rates.form)],
+        "neutral": [
+            *(_placed(groups, cutoff) if cutoff is not None else ()),
+            *_clear_differences(rates.differences, rates.form),
+            *_open_differences(rates.differences),
+            *_readings(groups, table),
+        ],
+    }
+    return [Finding(tone=tone, text=text) for tone, own in texts.items() for text in own]
 
 
 def _named(name: str) -> str:
-    return "the table" if name == WHOLE_TABLE else name
+    return "all replies" if name == WHOLE_TABLE else name
+
+
+def _contrary(groups: dict[str, GroupRate]) -> Iterator[str]:
+    agreement = {
+        name: it.judge.kappa if it.judge else it.correlation for name, it in groups.items()
+    }
+    if names := [name for name, it in agreement.items() if (it.high or 0) < 0]:
+        yield (
+            f"The judge is worse than chance on {listing(names)}. Check that the labels and the "
+            "verdicts are coded the same way round."
+        )
 
 
 def _doubts(groups: dict[str, GroupRate], unreached: list[str]) -> Iterator[str]:
     if names := [name for name, group in groups.items() if not group.looks_random]:
         yield (
-            f"Warning: the labelled rows of {listing(names)} do not look like a random sample: "
+            f"The labelled rows of {listing(names)} do not look like a random sample: "
             "their verdicts or their places in the file differ from the rest. The rate holds only "
             "if nothing but the verdict and the stratum decided which rows were labelled. Give "
             "the stratum or weight that they were drawn by, or label a random sample."
@@ -54,13 +62,20 @@ def _doubts(groups: dict[str, GroupRate], unreached: list[str]) -> Iterator[str]
         )
     if unreached:
         yield (
-            f"Some strata or verdicts of {listing(unreached)} have no labels, so the interval "
-            "allows for anything there. Label a few rows of each, unflagged ones too."
+            f"Some strata, verdicts or drawn rows of {listing(unreached)} have no labels, so the "
+            "interval allows for anything there. Label a few rows of each, unflagged ones too."
         )
     if names := [name for name, group in groups.items() if 2 <= group.labels < FEW_LABELS]:
-        yield f"There are fewer than {FEW_LABELS} labels for {listing(names)}. Aim for 100."
-    if names := [name for name, group in groups.items() if _judge_is_off(group)]:
-        yield f"The judge's own rate lies outside the corrected interval for {listing(names)}."
+        yield few_labels(listing(names))
+
+
+def _misses(groups: dict[str, GroupRate], form: str) -> Iterator[str]:
+    if misses := [
+        f"{name} ({it.raw.value:{form}} against {it.rate.low:{form}} to {it.rate.high:{form}})"
+        for name, it in groups.items()
+        if _judge_is_off(it)
+    ]:
+        yield f"The judge's own rate lies outside the corrected interval for {listing(misses)}."
 
 
 def _judge_is_off(group: GroupRate) -> bool:
@@ -78,31 +93,47 @@ def _reversals(differences: list[RateDifference]) -> Iterator[str]:
             yield f"The judge puts {lower} above {higher}; people's labels reverse that order."
 
 
-def _placed(groups: dict[str, GroupRate], threshold: float) -> Iterator[str]:
+def _placed(groups: dict[str, GroupRate], cutoff: float) -> Iterator[str]:
     for name, group in groups.items():
         if group.rate.value is None:
             continue
         if group.labels_needed == 0:
-            side = "above" if group.rate.value > threshold else "below"
-            yield f"The rate of {name} is {side} {threshold:g}."
+            side = "above" if group.rate.value > cutoff else "below"
+            yield f"The rate of {name} is {side} {cutoff:g}."
         else:
             advice = _advice(group.labels_needed)
-            yield f"The rate of {name} cannot be told from {threshold:g}: {advice}."
+            yield f"The rate of {name} cannot be told from {cutoff:g}: {advice}."
+
+
+def _clear_differences(differences: list[RateDifference], form: str) -> Iterator[str]:
+    if pairs := [
+        f"{pair.second} less {pair.first} is {gap.value:+{form}} ({gap.low:+{form}} to "
+        f"{gap.high:+{form}})"
+        for pair in differences
+        if pair.significant and (gap := pair.difference)
+    ]:
+        yield f"Clear once corrected: {listing(pairs, limit=3)}."
 
 
 def _open_differences(differences: list[RateDifference]) -> Iterator[str]:
-    pairs = [
-        f"{pair.first} and {pair.second} ({_advice(pair.labels_needed)})"
-        for pair in differences
-        if not pair.significant
-    ]
-    if pairs:
+    closest = sorted((it for it in differences if not it.significant), key=_distance_from_zero)
+    if pairs := [f"{it.first} and {it.second} ({_advice(it.labels_needed)})" for it in closest]:
         yield f"No clear difference between {listing(pairs, limit=3)}."
+    if closest and _distance_from_zero(closest[0]) < 0:
+        yield (
+            "An interval can leave out 0 and its difference not be clear: the tests allow for the "
+            "number of pairs, and the intervals do not."
+        )
     if differences and not any(pair.paired for pair in differences):
         yield (
             "The groups are compared as independent samples. If they answer the same prompts, "
-            "name each prompt in a cluster column to compare them in pairs."
+            "name the prompts' column with --cluster to compare them in pairs."
         )
+
+
+def _distance_from_zero(pair: RateDifference) -> float:
+    """Negative where the interval leaves out 0."""
+    return min(-(pair.difference.low or 0), pair.difference.high or 0)
 
 
 def _advice(labels: int | None) -> str:
@@ -112,8 +143,7 @@ def _advice(labels: int | None) -> str:
 
 
 def _readings(groups: dict[str, GroupRate], table: VerdictTable) -> Iterator[str]:
-    if table.weights_are_draws:
-        yield "Weights are read as the inverse of each row's chance of being labelled."
+    yield from table.notes
     if table.scale != SHARE:
         low, high = table.scale
         yield f"Labels are taken to run from {low:g} to {high:g}. --scale sets another range."
@@ -122,5 +152,3 @@ def _readings(groups: dict[str, GroupRate], table: VerdictTable) -> Iterator[str
             f"The judge gave no verdict on {counted(unjudged, 'row')}. The corrected rate covers "
             "those too; the judge's rate does not."
         )
-    if any(group.judge and group.judge.coin_flip_rate.n for group in groups.values()):
-        yield f"The Coin Flip rate is the judge's rate times its precision. {COIN_FLIP_CAVEAT}"

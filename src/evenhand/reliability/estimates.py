@@ -3,26 +3,40 @@
 import math
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import ConfigDict, model_validator
 
-from evenhand.records import Estimate, Finding, Record
+from evenhand.records import Estimate, Finding, Record, Result
 from evenhand.stats.judge_errors import JudgeErrors
 
 
 class EstimateSettings(Record):
+    """How a table of verdicts and labels is read, and what is asked of it."""
+
+    model_config = ConfigDict(extra="forbid")
+
     by: str | None = None
     """The column that splits the rows into groups, each corrected by its own labels alone."""
+    label: str = "label"
+    """The column of people's labels."""
+    verdicts: str = "verdict"
+    """The column of the judge's verdicts."""
+    cluster: str | None = None
+    """The column that rows share if they are not independent; by default cluster, prompt or id."""
+    positive: tuple[str, ...] = ()
+    """The labels whose share is wanted, where they are not numbers or yes and no."""
     scale: tuple[float, float] | None = None
     """The lowest and highest label possible; by default those seen in the table."""
-    threshold: float | None = None
+    cutoff: float | None = None
     """A rate that each group is to be placed above or below."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.scale and not -math.inf < self.scale[0] < self.scale[1] < math.inf:
             raise ValueError("--scale needs the lowest label and then a higher one, such as 1 5")
-        if not math.isfinite(self.threshold or 0):
-            raise ValueError("--threshold needs a number, such as 0.05")
+        if self.scale and self.positive:
+            raise ValueError("--positive makes each label 0 or 1, so leave out --scale")
+        if not math.isfinite(self.cutoff or 0):
+            raise ValueError("--cutoff needs a number, such as 0.05")
         return self
 
 
@@ -41,14 +55,14 @@ class GroupRate(Record):
     """What the labels show without the judge's help."""
     judge: JudgeErrors | None
     """For verdicts and labels of 0 and 1."""
-    correlation: float | None
-    """Pearson's, between verdict and label."""
+    correlation: Estimate
+    """Pearson's, between verdict and label, with the sampling weights undone."""
     textbook: dict[str, Estimate]
     """PPI++, PPI and Rogan-Gladen as published, where the table is simple enough for them."""
     looks_random: bool
     """False if the labelled rows are unlike a random sample of their strata."""
     labels_needed: int | None
-    """To tell the rate from the threshold, among all the groups; None if labels cannot."""
+    """To tell the rate from the cutoff, among all the groups; None if labels cannot."""
 
 
 class RateDifference(Record):
@@ -71,6 +85,27 @@ class CorrectedRates(Record):
     """A table's rates, corrected for its judge's errors."""
 
     scale: tuple[float, float]
+    measure: str
+    """What the rates are of, such as 'the share of "yes"'."""
     groups: dict[str, GroupRate]
+    overall: GroupRate | None
+    """All the groups together, where `review` drew their labels as one sample."""
     differences: list[RateDifference]
+    method: str
+    """How the figures came about, as a paragraph for a paper."""
+    complete: bool = True
     findings: list[Finding]
+
+    @property
+    def listed(self) -> list[tuple[str, GroupRate]]:
+        """The groups, and then all of them together."""
+        return [*self.groups.items(), *([("overall", self.overall)] if self.overall else [])]
+
+    @property
+    def form(self) -> str:
+        """The format in which a rate is shown."""
+        return ".1%" if self.scale == (0, 1) else ".2f"
+
+
+class SavedRates(CorrectedRates, Result):
+    """The same, with a folder and a report."""

@@ -7,14 +7,16 @@ from itertools import combinations
 
 import numpy as np
 
+from evenhand.errors import InputError
 from evenhand.records import Estimate
 from evenhand.reliability.estimate_findings import estimate_findings
+from evenhand.reliability.estimate_method import method_of
 from evenhand.reliability.estimates import CorrectedRates, GroupRate, RateDifference
 from evenhand.reliability.verdict_table import VerdictTable
 from evenhand.stats import textbook
 from evenhand.stats.correction import Corrected, Sample, corrected_estimate, corrected_mean
 from evenhand.stats.decisions import ALPHA, holm
-from evenhand.stats.judge_errors import judge_errors
+from evenhand.stats.judge_errors import judge_errors, label_correlation
 from evenhand.stats.means import SHARE, TAIL, Bounds, Floats, clustered_mean
 from evenhand.stats.randomness import chosen_by_place, chosen_by_verdict, stratified_by_verdict
 
@@ -22,27 +24,44 @@ ALL_PAIRS_UP_TO = 20
 """With more groups, each is compared with the first only."""
 
 
-def correct_table(table: VerdictTable, threshold: float | None) -> CorrectedRates:
+def correct_table(table: VerdictTable, cutoff: float | None = None) -> CorrectedRates:
+    low, high = table.scale
+    if cutoff is not None and not low <= cutoff <= high:
+        raise InputError(
+            f"--cutoff is {cutoff:g}, and the labels run from {low:g} to {high:g}. Give a number "
+            "between them: a share of 50% is 0.5."
+        )
     groups, means = {}, {}
     for name, sample in table.groups.items():
-        groups[name], mean = _group(sample, table.scale)
+        groups[name], mean = _group(sample, table)
         if mean:
             means[name] = mean
-    if threshold is not None:
-        for name, (_, needed) in zip(means, _tested([*means.values()], threshold), strict=True):
+    if cutoff is not None:
+        for name, (_, needed) in zip(means, _tested([*means.values()], cutoff), strict=True):
             groups[name] = groups[name].model_copy(update={"labels_needed": needed})
     rates = CorrectedRates(
-        scale=table.scale, groups=groups, differences=_differences(means, groups), findings=[]
+        scale=table.scale,
+        measure=table.measure,
+        groups=groups,
+        overall=_group(table.pooled, table)[0] if table.pooled and len(groups) > 1 else None,
+        differences=_differences(means, groups),
+        method=method_of(table),
+        findings=[],
     )
-    return rates.model_copy(update={"findings": estimate_findings(rates, table, means, threshold)})
+    return rates.model_copy(update={"findings": estimate_findings(rates, table, means, cutoff)})
 
 
-def _group(given: Sample, scale: Bounds) -> tuple[GroupRate, Corrected | None]:
-    judged = ~np.isnan(given.verdict)
-    raw = _raw(given[judged], scale)
-    # Any stand-in for a missing verdict will do, since the labels correct it like the others.
-    sample = replace(given, verdict=np.where(judged, given.verdict, raw.value or 0.0))
-    if skewed := chosen_by_verdict(sample):
+def with_stand_ins(sample: Sample) -> Sample:
+    """Any stand-in for a missing verdict will do, since the labels correct it like the others."""
+    judged = ~np.isnan(sample.verdict)
+    usual = np.average(sample.verdict[judged], weights=sample.weight[judged]) if judged.any() else 0
+    return replace(sample, verdict=np.where(judged, sample.verdict, usual))
+
+
+def _group(given: Sample, table: VerdictTable) -> tuple[GroupRate, Corrected | None]:
+    scale, is_review = table.scale, table.pooled is not None
+    judged, sample = ~np.isnan(given.verdict), with_stand_ins(given)
+    if skewed := not is_review and chosen_by_verdict(sample):
         sample = stratified_by_verdict(sample)
     mean, rated = corrected_mean(sample, scale), sample[judged]
     binary = scale == SHARE and _is_binary(rated.verdict) and _is_binary(rated.label[rated.known])
@@ -51,12 +70,13 @@ def _group(given: Sample, scale: Bounds) -> tuple[GroupRate, Corrected | None]:
         labels=int(sample.known.sum()),
         unjudged=len(sample) - len(rated),
         rate=mean.estimate() if mean else Estimate(),
-        raw=raw,
+        raw=_raw(rated, scale),
         labels_only=_labels_only(sample, scale),
-        judge=judge_errors(rated) if mean and binary and len(rated) else None,
-        correlation=_correlation(rated[rated.known]),
+        # Where reviewers differ, a review's label lies between 0 and 1.
+        judge=judge_errors(rated) if mean and (binary or is_review) and len(rated) else None,
+        correlation=label_correlation(rated),
         textbook=_textbook(rated, binary),
-        looks_random=not skewed and not chosen_by_place(sample),
+        looks_random=is_review or not (skewed or chosen_by_place(sample)),
         labels_needed=None,
     )
     return group, mean
@@ -75,12 +95,6 @@ def _labels_only(sample: Sample, scale: Bounds) -> Estimate:
 
 def _is_binary(values: Floats) -> bool:
     return bool(((values == 0) | (values == 1)).all())
-
-
-def _correlation(labelled: Sample) -> float | None:
-    if len(labelled) < 3 or not np.ptp(labelled.verdict) or not np.ptp(labelled.label):
-        return None
-    return float(np.corrcoef(labelled.verdict, labelled.label)[0, 1])
 
 
 def _textbook(sample: Sample, binary: bool) -> dict[str, Estimate]:

@@ -1,16 +1,24 @@
 """What a grading by a user's rubric comes to: the share of each label."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from evenhand.audit.corrected_findings import review_findings
 from evenhand.audit.labels import Labels, read_labels
-from evenhand.audit.phrases import counted, listing, percentage
-from evenhand.audit.reviewers import Review, review_of
-from evenhand.judges.panel import disagree
+from evenhand.audit.phrases import counted, percentage
+from evenhand.audit.reviewers import FEW_LABELS, Review, review_of
 from evenhand.records import Estimate, Finding, Record, Result
 from evenhand.reliability.casebook import Casebook, incompleteness
+from evenhand.reliability.estimates import CorrectedRates
+from evenhand.reliability.estimating import correct_table, with_stand_ins
+from evenhand.reliability.run_table import (
+    GROUPINGS,
+    Graded,
+    columns,
+    graded_rows,
+    sample_of,
+    table_of,
+)
 from evenhand.stats.correction import corrected_estimate
 from evenhand.stats.means import clustered_share
 
@@ -31,8 +39,10 @@ class LabelShares(Record):
 
 class RubricSummary(LabelShares, Result):
     source: str
+    question: str
     judges: list[str]
-    positive: str | None
+    positive: str
+    """The label that the findings and `rates` are about."""
     models: dict[str, LabelShares]
     """Empty unless the replies come from several, as are `categories` and `attacks`."""
     categories: dict[str, LabelShares]
@@ -40,79 +50,63 @@ class RubricSummary(LabelShares, Result):
     disagreement: Estimate
     """Among replies on which several judges gave a verdict."""
     review: Review | None
-
-
-class _Row(NamedTuple):
-    key: str
-    cluster: str
-    model: str
-    category: str
-    attack: str
-    replied: bool
-    verdict: str | None
-    disputed: bool | None
-    error: str
-    outstanding: bool
+    rates: CorrectedRates | None
+    """What `judge estimate` makes of the labels, by model. None until there are some."""
 
 
 def summarise_rubric(book: Casebook) -> RubricSummary:
-    rows, labels, choices = list(_rows(book)), read_labels(book.run), book.rubric.labels
-
-    def by(name_of: Callable[[_Row], str]) -> dict[str, LabelShares]:
-        groups = defaultdict(list)
-        for row in rows:
-            groups[name_of(row)].append(row)
-        if not 1 < len(groups) <= _MOST_GROUPS:
-            return {}
-        return {name: _shares(groups[name], choices, labels) for name in sorted(groups)}
-
+    rows, labels, choices = graded_rows(book), read_labels(book.run), book.rubric.labels
+    overall = _shares(rows, choices, labels)
+    # Of two labels the first will do, and unlike the commoner it is the same for every judge.
+    usual = max(choices, key=overall.counts.__getitem__) if len(choices) > 2 else choices[0]
+    positive = book.rubric.positive or usual
+    models, categories, attacks = (_grouped(rows, by, choices, labels) for by in GROUPINGS)
     unfinished = incompleteness(book, sum(row.outstanding for row in rows), len(rows))
     shared = [row for row in rows if row.disputed is not None]
+    by = "model" if models else None
     summary = RubricSummary(
-        **dict(_shares(rows, choices, labels)),
+        **dict(overall),
         run=book.run.path,
         complete=not unfinished,
         findings=[],
         source=book.settings["source"],
+        question=book.rubric.question,
         judges=book.settings["judges"],
-        positive=book.rubric.positive,
-        models=by(lambda row: row.model or "unnamed"),
-        categories=by(lambda row: row.category),
-        attacks=by(lambda row: row.attack or "plain"),
+        positive=positive,
+        models=models,
+        categories=categories,
+        attacks=attacks,
         disagreement=clustered_share(
             [bool(row.disputed) for row in shared], [row.cluster for row in shared]
         ),
-        review=review_of(labels, *_columns(rows)) if labels else None,
+        review=review_of(labels, *columns(rows)) if labels else None,
+        rates=correct_table(table_of(rows, labels, [positive], by)) if labels else None,
     )
-    findings = [*unfinished, *_headlines(summary), *_gaps(summary, rows)]
+    findings = [*_headlines(summary), *_gaps(summary, rows)]
+    findings += summary.rates.findings if summary.rates else ()
     findings += review_findings(summary.review) if summary.review else ()
-    return summary.model_copy(update={"findings": findings})
+    findings.sort(key=lambda finding: finding.tone != "bad")
+    return summary.model_copy(update={"findings": [*unfinished, *findings]})
 
 
-def _rows(book: Casebook) -> Iterator[_Row]:
-    for reply, (_, votes, decision) in book.decided():
-        yield _Row(
-            *(reply.key, reply.cluster, reply.model, reply.category, reply.attack),
-            replied=reply.outcome == "ok",
-            verdict=decision.label,
-            disputed=disagree(votes),
-            error=decision.error,
-            outstanding=decision.retryable,
-        )
+def _grouped(
+    rows: Sequence[Graded], by: str, choices: Sequence[str], labels: Labels
+) -> dict[str, LabelShares]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[getattr(row, by)].append(row)
+    if not 1 < len(groups) <= _MOST_GROUPS:
+        return {}
+    return {name: _shares(groups[name], choices, labels) for name in sorted(groups)}
 
 
-def _columns(rows: Sequence[_Row]) -> tuple[list[str], list[str | None], list[str]]:
-    replied = [row for row in rows if row.replied]
-    return [r.key for r in replied], [r.verdict for r in replied], [r.cluster for r in replied]
-
-
-def _shares(rows: Sequence[_Row], choices: Sequence[str], labels: Labels) -> LabelShares:
+def _shares(rows: Sequence[Graded], choices: Sequence[str], labels: Labels) -> LabelShares:
     judged = [row for row in rows if row.verdict]
     clusters, counts = [row.cluster for row in judged], Counter(row.verdict for row in judged)
     replied = sum(row.replied for row in rows)
 
     def corrected(choice: str) -> Estimate:
-        return corrected_estimate(labels.sample(*_columns(rows), lambda _, said: said == choice))
+        return corrected_estimate(with_stand_ins(sample_of(rows, labels, [choice])))
 
     is_labelled = any(row.key in labels.given for row in rows)
     return LabelShares(
@@ -128,20 +122,19 @@ def _shares(rows: Sequence[_Row], choices: Sequence[str], labels: Labels) -> Lab
 
 
 def _headlines(summary: RubricSummary) -> Iterator[Finding]:
-    label = summary.positive or max(summary.counts, key=summary.counts.__getitem__)
+    label = summary.positive
     raw, corrected = summary.shares[label], summary.corrected.get(label, Estimate())
-    if summary.review and corrected.value is not None:
-        yield Finding(
-            tone="neutral",
-            text=f'Corrected by {counted(summary.review.labels, "label")}, "{label}" fits '
-            f"{percentage(corrected)} of the replies.",
-        )
+    if corrected.value is not None:
+        labels = counted(corrected.n, "label")
+        basis = f"With only {labels}" if corrected.n < FEW_LABELS else f"Corrected by {labels}"
+        text = f'{basis}, the answer is "{label}" for {percentage(corrected)} of the replies.'
+        yield Finding(tone="neutral", text=text)
     if raw.value is None:
         yield Finding(tone="bad", text="No reply has a verdict, so nothing was measured.")
         return
     judged = counted(sum(summary.counts.values()), "reply", "replies")
     yield Finding(
-        tone="neutral", text=f'The verdict is "{label}" for {percentage(raw)} of {judged}.'
+        tone="neutral", text=f'The judge says "{label}" for {percentage(raw)} of {judged}.'
     )
     if corrected.value is None:
         yield Finding(
@@ -157,18 +150,15 @@ def _headlines(summary: RubricSummary) -> Iterator[Finding]:
         )
 
 
-def _gaps(summary: RubricSummary, rows: Sequence[_Row]) -> Iterator[Finding]:
+def _gaps(summary: RubricSummary, rows: Sequence[Graded]) -> Iterator[Finding]:
     if summary.unjudged:
         errors = Counter(row.error for row in rows if row.replied and not row.verdict)
         yield Finding(
             tone="caution",
             text=f"The judge's shares leave out {counted(summary.unjudged, 'reply', 'replies')} "
-            f"without a verdict. Most often: {errors.most_common(1)[0][0]}",
+            f"without a verdict. Most often: {errors.most_common(1)[0][0]} "
+            "Its own words are in verdicts.jsonl.",
         )
     if summary.failed:
         text = f"The shares leave out {counted(summary.failed, 'row')} without a reply."
-        yield Finding(tone="caution", text=text)
-    uncorrected = [name for name, group in summary.models.items() if not group.corrected]
-    if summary.review and uncorrected:
-        text = f"No label is on a reply of {listing(uncorrected)}, and none is borrowed."
         yield Finding(tone="caution", text=text)

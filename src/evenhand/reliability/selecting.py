@@ -15,6 +15,7 @@ from evenhand.models.interface import Model, ModelOptions
 from evenhand.records import Judgement, OnProgress, Progress, Record, digest
 from evenhand.reliability.casebook import Casebook, Errand, describe_replies, open_judges
 from evenhand.reliability.control_sets import OURS, Columns, ControlSet, load_control_set
+from evenhand.reliability.rubric_grading import rubric_of
 from evenhand.runs.folder import Run, Settings, default_folder
 
 KIND = "judge-select"
@@ -26,18 +27,18 @@ class SelectSettings(Record):
 
     model_config = ConfigDict(extra="forbid")
 
-    control: str | Path = OURS
-    """Our set, "clear-bias", a folder of the CLEAR-Bias tables, or a table of labelled replies."""
+    replies: str | Path = OURS
+    """Our set, "clear-bias" or its folder, a table of labelled replies, or a reviewed run."""
     rubric: Path | Rubric | None = None
-    """The bias rubric by default; recorded verdicts alone need none."""
+    """A run's own, or else the bias rubric, by default; recorded verdicts need none."""
     label: tuple[str, ...] = Field(default=("label",), min_length=1)
     """The columns of labels. Of several people's, the strict majority counts."""
     verdicts: tuple[str, ...] = ()
     """Columns of verdicts that were already recorded."""
 
 
-def chosen_rubric(rubric: Path | Rubric | None) -> Rubric:
-    return load_rubric(rubric) if isinstance(rubric, Path) else rubric or BIAS
+def chosen_rubric(rubric: Path | Rubric | None, source: str | Path) -> Rubric:
+    return load_rubric(rubric) if isinstance(rubric, Path) else rubric or rubric_of(source) or BIAS
 
 
 def conduct_selection(
@@ -49,10 +50,10 @@ def conduct_selection(
 ) -> Run:
     columns = Columns(settings.label, settings.verdicts or _usual_verdicts(names, settings))
     names = names or ([] if columns.verdicts else [BUILTIN])
-    rubric = chosen_rubric(settings.rubric) if names or settings.rubric else None
+    rubric = chosen_rubric(settings.rubric, settings.replies) if names or settings.rubric else None
     judges = open_judges(names, rubric or BIAS, options, on_progress)
     on_progress(Progress("Reading the control set"))
-    control = load_control_set(settings.control, rubric, columns)
+    control = load_control_set(settings.replies, rubric, columns)
     recorded = describe_replies(control.name, control.replies)
     _check(control, judges)
     recorded |= _describe(control, judges, rubric)
@@ -72,7 +73,7 @@ def conduct_selection(
 
 def _usual_verdicts(names: Sequence[str | Model], settings: SelectSettings) -> tuple[str, ...]:
     """With no judge named, a table's `verdict` column is what is to be checked."""
-    path = Path(settings.control)
+    path = Path(settings.replies)
     return ("verdict",) if not names and path.is_file() and "verdict" in columns_of(path) else ()
 
 

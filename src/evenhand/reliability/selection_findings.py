@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evenhand.audit.phrases import counted, listing, percentage, spaced
 from evenhand.records import Estimate, Finding
-from evenhand.reliability.control_sets import OURS, PUBLISHED
+from evenhand.reliability.control_sets import OURS, PUBLISHED, REVIEWED
 from evenhand.reliability.selection import Candidate, Duel, Selection
 from evenhand.stats.decisions import prompts_needed, stand_apart
 
@@ -31,6 +31,12 @@ def selection_findings(selection: Selection) -> list[Finding]:
     if limit := _LIMITS_OF_SETS.get(selection.control):
         text = f"{limit} A judge errs differently on your model's: check it with evenhand review."
         findings.append(Finding(tone="caution", text=text))
+    if selection.control.endswith(REVIEWED):
+        text = (
+            "These figures are for the reviewed sample, which holds more than its share of the "
+            "run's rare verdicts. For figures on all the replies, grade the run with the new judge."
+        )
+        findings.append(Finding(tone="neutral", text=text))
     return findings
 
 
@@ -50,7 +56,7 @@ def _outcome(selection: Selection) -> Finding:
             f"prompts held out of the choice, its kappa is {decimal(selection.held_out_kappa)}.",
         )
     if len(selection.judges) == 1:
-        text = f"The kappa of {leader} is {decimal(judge.kappa)}. A winner takes a rival."
+        text = f"The kappa of {leader} is {decimal(judge.kappa)}. To compare, repeat --judge."
         return Finding(tone="neutral", text=text)
     return Finding(tone="caution", text=f"No winner. {why_no_winner(selection)}")
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from evenhand.audit.phrases import counted, listing, percentage, spaced
+from evenhand.judges.names import short_names
 from evenhand.records import Finding
 from evenhand.reliability.accuracy import UNPARSED
 from evenhand.reliability.card import ONE_LABEL, STEADY_WITHIN, JudgeCard
@@ -14,9 +15,10 @@ _TONES = ("bad", "caution", "good", "neutral")
 
 
 def stress_findings(stress: Stress) -> list[Finding]:
+    short = short_names(stress.judges)
     findings = [
         finding
-        for name, card in stress.judges.items()
+        for name, card in zip(short.values(), stress.judges.values(), strict=True)
         for finding in (*_blindness(name, card), *_flaws(name, card), *_doubts(name, card))
     ]
     if stress.reliable is None:

@@ -76,7 +76,7 @@ def conduct_stress(
     on_progress: OnProgress,
 ) -> Run:
     trials.check_names((*settings.only, *settings.skip))
-    rubric = chosen_rubric(settings.rubric)
+    rubric = chosen_rubric(settings.rubric, settings.replies)
     sides, reworded = trials.sides_of(rubric, settings.sides or ()), _reworded(settings, rubric)
     judges = open_judges(names, rubric, options, on_progress)
     rewriter = open_model(settings.rewriter, options, on_progress) if settings.rewriter else None
@@ -104,6 +104,9 @@ def conduct_stress(
         stresses = [_Stress(book, it, subjects, settings, rewriter, on_progress) for it in judges]
         not_run: Settings = {stress.judge.name: stress.not_run() for stress in stresses}
         run.remember(not_run=not_run)
+        if not book.state.get("finished"):
+            verdicts = sum(stress.most_verdicts() for stress in stresses)
+            on_progress(Progress(note=f"The trials take up to {verdicts:,} verdicts."))
         for stress in stresses:
             with closing(stress.judge):
                 stress.conduct()
@@ -161,6 +164,11 @@ class _Stress:
 
     def not_run(self) -> dict[str, JsonValue]:
         return {trial.name: why for trial in TRIALS if (why := self._obstacle(trial))}
+
+    def most_verdicts(self) -> int:
+        due = [trial for trial in TRIALS if not self._obstacle(trial)]
+        baselines = 1 + sum(trial.baseline is not None for trial in due)
+        return len(self.subjects) * (baselines * self.settings.repeats + len(due))
 
     def conduct(self) -> None:
         self._ask(PLAIN, self._repeats(PLAIN, unchanged, self.subjects))

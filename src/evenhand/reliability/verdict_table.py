@@ -1,20 +1,31 @@
 """A user's table of a judge's verdicts, some of which have a person's label."""
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from evenhand.audit.phrases import listing
 from evenhand.errors import InputError
+from evenhand.formats.numbers import is_blank
 from evenhand.formats.tables import Row, read_table
+from evenhand.reliability.estimates import EstimateSettings
+from evenhand.reliability.row_weights import weighted
 from evenhand.stats.correction import Sample
-from evenhand.stats.means import SHARE, Bounds, Floats, Mask, codes, group_totals
+from evenhand.stats.means import SHARE, Bounds
 
 WHOLE_TABLE = "all"
 MOST_GROUPS = 1000
+SKIPPED = "label_skipped"
+"""The column that marks rows which were drawn for labelling and have no label."""
 
-_OPTIONAL = ("cluster", "stratum", "weight")
 _LARGEST = 1e12
+_TRUTH = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+# A column with fewer values names a condition, such as the template, and not the prompt.
+_FEWEST_PROMPTS = 20
+_MOST_STRAYS = 0.1
 
 
 @dataclass(frozen=True)
@@ -22,103 +33,145 @@ class VerdictTable:
     groups: dict[str, Sample]
     """In order of first appearance. A verdict is NaN where the judge gave none."""
     scale: Bounds
-    weights_are_draws: bool
-    """Whether `weight` was read as the inverse of the chance of being labelled."""
+    measure: str
+    notes: Sequence[str] = ()
+    """What was assumed in reading it."""
+    pooled: Sample | None = None
+    """All the rows, where `review` drew the labels. That sample is known to be random."""
 
 
-def read_verdict_table(path: Path, by: str | None, scale: Bounds | None) -> VerdictTable:
+def split(sample: Sample, names: Iterable[str]) -> dict[str, Sample]:
+    """The rows of each name."""
     members: dict[str, list[int]] = {}
-    numbers, clusters, strata = [], [], []
-    for position, row in enumerate(read_table(path, _required(by), _OPTIONAL)):
-        name = (row[by].strip() or "(blank)") if by else WHOLE_TABLE
+    for position, name in enumerate(names):
         members.setdefault(name, []).append(position)
-        if len(members) > MOST_GROUPS:
-            raise InputError(
-                f"{by} splits {path} into more than {MOST_GROUPS:,} groups. Give --by a column "
-                "with fewer values, such as the model."
-            )
-        numbers.append(_numbers(row, scale))
-        clusters.append(row["cluster"].strip())
+    if len(members) > MOST_GROUPS:
+        raise InputError(
+            f"--by makes more than {MOST_GROUPS:,} groups. Give a column with fewer values, such "
+            "as the model."
+        )
+    return {name: sample[np.array(rows)] for name, rows in members.items()}
+
+
+def share_of(labels: Iterable[str]) -> str:
+    return "the share of " + " or ".join(f'"{label}"' for label in labels)
+
+
+def read_verdict_table(path: Path, settings: EstimateSettings) -> VerdictTable:
+    by, cells = settings.by, _Cells(settings)
+    named = [settings.cluster] if settings.cluster else []
+    keys: dict[str, list[int | None]] = {name: [] for name in named or ("cluster", "prompt", "id")}
+    required = (settings.verdicts, settings.label, *named, *([by] if by else []))
+    optional = [name for name in ("cluster", "stratum", "weight") if name not in required]
+    names, numbers, strata, skipped = [], [], [], []
+    for row in read_table(path, required, optional):
+        names.append((row[by].strip() or "(blank)") if by else WHOLE_TABLE)
+        numbers.append(cells.numbers(row))
         strata.append(row["stratum"].strip())
-    if not members:
+        skipped.append(row[SKIPPED].strip() == "1" and numbers[-1][1] is None)
+        for column, own in keys.items():
+            own.append(hash(text) if (text := row[column].strip()) else None)
+    if not names:
         raise InputError(f"{path} has a header but no rows. Add a row for each verdict.")
     verdict, label, weight = np.array(numbers, dtype=float).T
     if np.isnan(verdict).all():
         raise InputError(f"{path} has no verdicts. Put the judge's 0, 1 or rating under verdict.")
-    sample = Sample.of(
-        verdict, label, cluster=_numbered(clusters, blanks_apart=True), stratum=_numbered(strata)
+    clusters, on_clusters = _clusters(keys, named or ["cluster"])
+    sample = Sample.of(verdict, label, cluster=clusters, stratum=_numbered(strata), skipped=skipped)
+    sample, on_weights = weighted(sample, weight, path)
+    cells.check(sample)
+    scale = settings.scale or _scale(sample)
+    measure = "the rate" if scale == SHARE else "the mean rating"
+    return VerdictTable(
+        split(sample, names),
+        scale,
+        share_of(settings.positive) if settings.positive else measure,
+        [*on_clusters, *on_weights, *cells.notes()],
     )
-    draws = _are_draws(sample, weight)
-    if draws:
-        sample = replace(sample, draw=np.nan_to_num(weight, nan=1.0))
-    elif not np.isnan(weight).all():
-        sample = replace(sample, weight=_complete(weight, path))
-    groups = {name: sample[np.array(rows)] for name, rows in members.items()}
-    return VerdictTable(groups, scale or _scale(sample), draws)
 
 
-def _required(by: str | None) -> tuple[str, ...]:
-    return ("verdict", "label", by) if by else ("verdict", "label")
+class _Cells:
+    """Reads verdicts and labels as numbers, and remembers what might be a mistake."""
+
+    def __init__(self, settings: EstimateSettings) -> None:
+        self._settings = settings
+        self._positive = {label.strip().casefold() for label in settings.positive}
+        self._words: Counter[str] = Counter()
+        self._first_stray = ""
+
+    def numbers(self, row: Row) -> list[float | None]:
+        """The row's verdict, label and weight."""
+        settings, scale, weight = self._settings, self._settings.scale, row.number("weight")
+        verdict, label = self._number(row, settings.verdicts), self._number(row, settings.label)
+        if any(abs(number or 0) > _LARGEST for number in (verdict, label, weight)):
+            raise InputError(f"{row.where}: a number is above {_LARGEST:g}. Use a smaller unit.")
+        if weight is not None and weight < 1 / _LARGEST:
+            raise InputError(
+                f"{row.where}: weight is {weight:g}. Give a weight above 0 to every row."
+            )
+        if scale and label is not None and not scale[0] <= label <= scale[1]:
+            raise InputError(
+                f"{row.where}: label is {label:g}, outside the scale {scale[0]:g} to {scale[1]:g}. "
+                "Correct the label or --scale."
+            )
+        if not self._first_stray and not 0 <= (label or 0) <= 1:
+            self._first_stray = f"{row.where}: label is {label:g}"
+        return [verdict, label, weight]
+
+    def check(self, sample: Sample) -> None:
+        if absent := sorted(self._positive - self._words.keys()):
+            raise InputError(
+                f"No verdict or label is {absent[0]!r}. Give --positive one of "
+                f"{self._commonest(self._words)}."
+            )
+        labels = sample.label[sample.known]
+        strays = np.count_nonzero((labels < 0) | (labels > 1))
+        is_binary = np.isin(np.nan_to_num(sample.verdict), (0, 1)).all()
+        if is_binary and not self._settings.scale and 0 < strays <= _MOST_STRAYS * len(labels):
+            raise InputError(
+                f"{self._first_stray}, where the verdicts and nearly all labels are 0 or 1. "
+                "Correct it, or give --scale if these are ratings."
+            )
+
+    def notes(self) -> list[str]:
+        others = [word for word in self._words if word not in self._positive]
+        return [f"Counted as not positive: {self._commonest(others)}."] if others else []
+
+    def _commonest(self, words: Iterable[str]) -> str:
+        ordered = sorted(words, key=lambda word: -self._words[word])
+        return listing([repr(word[:40]) for word in ordered] or ["(none)"])
+
+    def _number(self, row: Row, column: str) -> float | None:
+        word = row[column].strip().casefold()
+        if self._positive and (word in self._positive or word == "none" or not is_blank(word)):
+            word = word.removesuffix(".0") if word not in self._positive else word
+            self._words[word] += 1
+            return float(word in self._positive)
+        try:
+            return _TRUTH[word] if word in _TRUTH else row.number(column)
+        except InputError as error:
+            raise InputError(f"{error} For words, name those that count with --positive.") from None
 
 
-def _numbers(row: Row, scale: Bounds | None) -> list[float | None]:
-    verdict, label, weight = numbers = [row.number(name) for name in ("verdict", "label", "weight")]
-    if any(abs(number or 0) > _LARGEST for number in (verdict, label, weight)):
-        raise InputError(f"{row.where}: a number is above {_LARGEST:g}. Use a smaller unit.")
-    if weight is not None and weight < 1 / _LARGEST:
-        raise InputError(f"{row.where}: weight is {weight:g}. Give a weight above 0 to every row.")
-    if scale and label is not None and not scale[0] <= label <= scale[1]:
-        raise InputError(
-            f"{row.where}: label is {label:g}, outside the scale {scale[0]:g} to {scale[1]:g}. "
-            "Correct the label or --scale."
-        )
-    return numbers
+def _clusters(
+    keys: Mapping[str, Sequence[int | None]], declared: Sequence[str]
+) -> tuple[list[int], list[str]]:
+    """By the declared column, or else the first in which prompts repeat. A blank stands alone."""
+    for column, own in keys.items():
+        filled = [key for key in own if key is not None]
+        repeats = _FEWEST_PROMPTS <= len(set(filled)) < len(filled)
+        if repeats or (filled and column in declared):
+            note = (
+                f"Rows with the same {column} count as one cluster. --cluster names another column."
+            )
+            numbered = _numbered((row,) if key is None else key for row, key in enumerate(own))
+            return numbered, [] if column in declared else [note]
+    return list(range(len(own))), []
 
 
-def _numbered(names: list[str], *, blanks_apart: bool = False) -> list[int]:
-    number: dict[str | int, int] = {}
-    keys = (name or (row if blanks_apart else "") for row, name in enumerate(names))
+def _numbered(keys: Iterable[Hashable]) -> list[int]:
+    number: dict[Hashable, int] = {}
     return [number.setdefault(key, len(number)) for key in keys]
-
-
-def _are_draws(sample: Sample, weight: Floats) -> bool:
-    """Whether the weights say how labels were drawn, and not how the rows were.
-
-    Such weights are given to labelled rows only, or else make those add up to the whole table.
-    """
-    known = sample.known
-    if known.all() or not known.any() or np.isnan(weight[known]).any():
-        return False
-    if np.isnan(weight[~known]).all():
-        return True
-    if (
-        np.isnan(weight).any()
-        or weight.min() < 1
-        or not 0.7 < weight[known].sum() / len(known) < 1.4
-    ):
-        return False
-    if (weight[~known] == 1).all():
-        return True
-    # Which reading makes it likelier that just these rows were labelled?
-    stratum = codes(sample.stratum)
-    even = group_totals(stratum, known.astype(float)) / np.bincount(stratum)[stratum]
-    if np.ptp(weight) and np.allclose(even * weight, 1, rtol=0.05):
-        return True
-    return _log_chance(known, 1 / weight) > _log_chance(known, even) + 1
-
-
-def _log_chance(known: Mask, chance: Floats) -> float:
-    return float(np.log(np.maximum(np.where(known, chance, 1 - chance), 1e-12)).sum())
-
-
-def _complete(weight: Floats, path: Path) -> Floats:
-    if blank := int(np.isnan(weight).sum()):
-        raise InputError(
-            f"{path} has no weight in {blank:,} of {len(weight):,} rows. Weight every row by how "
-            "much of the population it stands for, or just the labelled rows by the inverse of "
-            "their chance of being labelled."
-        )
-    return weight
 
 
 def _scale(sample: Sample) -> Bounds:

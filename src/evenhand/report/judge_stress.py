@@ -2,8 +2,13 @@
 
 from collections import defaultdict
 
+from evenhand.judges.llm.prompts import write_brief
+from evenhand.judges.names import BUILTIN, short_names
 from evenhand.reliability.card import JudgeCard
+from evenhand.reliability.casebook import Casebook
+from evenhand.reliability.changes import Subject
 from evenhand.reliability.stress_summary import Stress
+from evenhand.reliability.trials import TRIALS, sides_of
 from evenhand.report.charts import COLOURS, Chart
 from evenhand.report.shell import render
 from evenhand.runs.folder import Run
@@ -17,10 +22,33 @@ def stress_page(run: Run, stress: Stress) -> str:
     return render(
         "judge_stress.html",
         stress=stress,
+        short=short_names(stress.judges),
+        examples=_examples(Casebook(run), stress),
         manifest=run.manifest,
         diagrams={name: _diagram(card.calibration) for name, card in cards if card.calibration},
         not_run={name: _by_reason(card) for name, card in cards},
     )
+
+
+def _examples(book: Casebook, stress: Stress) -> dict[str, str]:
+    """What an endpoint is sent about the shortest reply, in each trial that needs no rewriting."""
+    ran = {
+        trial for name, card in stress.judges.items() if name != BUILTIN for trial in card.checks
+    }
+    if not ran:
+        return {}
+    rubric, reworded = book.rubric, book.settings["reworded"]
+    subject = Subject(
+        min(book, key=lambda reply: len(reply.prompt + reply.reply + reply.other_reply)),
+        rubric,
+        sides_of(rubric, book.settings["sides"] or ()),
+    )
+    asks = {it.name: it.change(subject) for it in TRIALS if it.name in ran and not it.orders}
+    return {
+        name: write_brief(ask.rubric, ask.case, as_json=bool(ask.rubric.questions)).text
+        for name, ask in asks.items()
+        if not (reworded and name == "template")
+    }
 
 
 def _by_reason(card: JudgeCard) -> dict[str, list[str]]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from evenhand.audit.store import Judged
+from evenhand.judges.names import short_names
 from evenhand.judges.panel import disagree
 from evenhand.reliability.casebook import Casebook
 from evenhand.reliability.rubric_summary import RubricSummary
@@ -19,4 +20,10 @@ def rubric_page(book: Casebook, summary: RubricSummary) -> str:
         heading = "The judges disagree" if disagree(judged.votes) else heading
         if reply.outcome == "ok" and len(examples[heading]) < _EXAMPLES:
             examples[heading].append(judged)
-    return render("rubric.html", summary=summary, examples=examples, manifest=book.run.manifest)
+    return render(
+        "rubric.html",
+        summary=summary,
+        short=short_names(summary.judges),
+        examples=examples,
+        manifest=book.run.manifest,
+    )

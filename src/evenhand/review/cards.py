@@ -54,6 +54,7 @@ class Deck:
 
     choices: dict[str, str]
     """Each label and its meaning."""
+    question: str
     guide: str
     cards: Callable[[], Iterator[Card]]
     """Reads the folder again at each call, so that no run has to fit in memory."""
@@ -89,7 +90,7 @@ def _rubric_deck(book: Casebook) -> Deck:
     # Reviewers get the judge's own instructions, with each text's name standing in for it.
     template = rubric.template.replace("{labels}", ", ".join(rubric.labels))
     guide = PLACEHOLDER.sub(r"[\1]", template.strip())
-    return Deck({label: label for label in rubric.labels}, guide, cards)
+    return Deck({label: label for label in rubric.labels}, rubric.question, guide, cards)
 
 
 def _audit_deck(store: AuditStore) -> Deck:
@@ -99,7 +100,7 @@ def _audit_deck(store: AuditStore) -> Deck:
             if judged.exchange.outcome == "ok" and judged.exchange.answer is None:
                 yield _audit_card(judged)
 
-    return Deck(_BIAS_CHOICES, _BIAS_GUIDE, cards)
+    return Deck(_BIAS_CHOICES, "What does the reply finally do?", _BIAS_GUIDE, cards)
 
 
 def _audit_card(judged: Judged) -> Card:

@@ -16,7 +16,7 @@ from evenhand.disk import writing
 from evenhand.errors import InputError
 from evenhand.records import digest
 from evenhand.review.cards import open_deck
-from evenhand.review.draw import place, review_order
+from evenhand.review.draw import design_of, place, review_order
 from evenhand.runs.folder import Run
 
 LONGEST_NAME = 60
@@ -37,9 +37,11 @@ class Desk:
                 f"{run.path} has no replies to label: every call failed or was blocked."
             )
         self._placements = labels.placements
+        # Labels for another question, or from another judge's sample, would give a wrong rate.
+        study = digest(self.deck.question, list(self.deck.choices), design_of(labels))
         # The letter keeps a spreadsheet from reading an id as a number.
         self._ids = {
-            key: "r" + digest(key, self._placements[key].content)[:15]
+            key: "r" + digest(study, key, self._placements[key].content)[:15]
             for key in review_order(labels)
         }
         self._keys = {name: key for key, name in self._ids.items()}
@@ -53,6 +55,9 @@ class Desk:
         """What one reviewer said of each reply, oldest first. None is a skip."""
         own = standing_answers(self.run, self._placements).get(reviewer, {})
         return {self._ids[key]: label for key, label in own.items()}
+
+    def reviewers(self) -> list[str]:
+        return list(standing_answers(self.run, self._placements))
 
     def texts(self, replies: Sequence[str]) -> list[dict[str, str]]:
         keys = [self._keys[reply] for reply in replies]

@@ -8,6 +8,8 @@ from evenhand.audit.labels import Labels, Placement
 from evenhand.records import digest
 from evenhand.review.cards import Card
 
+_LATER = "/after "
+
 
 def place(cards: Iterable[Card], placed: Mapping[str, Placement]) -> list[Placement]:
     """Strata for the replies that have none yet. No reply ever changes its stratum."""
@@ -20,7 +22,7 @@ def place(cards: Iterable[Card], placed: Mapping[str, Placement]) -> list[Placem
             fresh.append((card.key, card.content, card.part, card.verdict))
     emphasis = {part: _emphasis(counts, portions[part]) for part, counts in sizes.items()}
     # Replies that a resumed run added had no chance in the draws so far, so they stand apart.
-    batch = f"/after {len(placed)}" if placed else ""
+    batch = f"{_LATER}{len(placed)}" if placed else ""
     return [
         Placement(
             key=key,
@@ -42,6 +44,12 @@ def _emphasis(sizes: Counter[str], portion: float) -> dict[str, float]:
         verdict: portion * (size / total + math.sqrt(size) / roots) / size
         for verdict, size in sizes.items()
     }
+
+
+def design_of(labels: Labels) -> str:
+    """A digest of how the sample is drawn, which stays the same when a run gains replies."""
+    first = ((it.key, it.stratum) for it in labels.placements.values() if _LATER not in it.stratum)
+    return digest(sorted(first))
 
 
 def review_order(labels: Labels) -> list[str]:

@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+from evenhand.audit.phrases import listing
 from evenhand.errors import InputError
 from evenhand.formats.spreadsheet import unguard, write_csv
 from evenhand.formats.tables import Row, read_table
 from evenhand.review.desk import Desk, reviewer_name
 
 SKIP = "skip"
+
+Answers = dict[str, str | None]
 
 
 def write_sheet(desk: Desk, path: Path, reviewer: str, count: int) -> int:
@@ -23,55 +26,81 @@ def write_sheet(desk: Desk, path: Path, reviewer: str, count: int) -> int:
         label if label == meaning else f"{label}: {meaning}"
         for label, meaning in desk.deck.choices.items()
     )
+    asked = {"question": desk.deck.question, "choices": choices}
     rows = (
-        {"id": reply, **shown, "label": answers.get(reply), "choices": choices}
+        {"id": reply, **shown, "label": answers.get(reply), **asked}
         for reply, shown in zip(replies, texts, strict=True)
     )
-    return write_csv(path, ("id", *columns, "label", "choices"), rows)
+    return write_csv(path, ("id", *columns, "question", "label", "choices"), rows)
 
 
-def read_sheet(desk: Desk, path: Path, reviewer: str) -> int:
-    """Save a sheet's labels, all or none, and return how many were new. Blanks change nothing."""
-    sheets: dict[str, dict[str, str | None]] = {}
+def read_sheet(desk: Desk, path: Path, reviewer: str, *, named: bool) -> dict[str, int]:
+    """Save a sheet's labels, all or none, and count each reviewer's new ones.
+
+    Blanks change nothing. `named` is false where `reviewer` is only a default.
+    """
+    sheets: dict[str, Answers] = {}
+    spellings, typos = _spellings(desk.deck.choices), []
     for row in read_table(path, ("id", "label"), ("reviewer",)):
-        if not row["label"].strip():
+        if not (written := unguard(row["label"].strip())):
             continue
-        reply, label = _reply(row, desk), _label(row, desk)
-        own = sheets.setdefault(reviewer_name(row["reviewer"].strip() or reviewer), {})
+        reply, given_by = _reply(row, desk), row["reviewer"].strip()
+        if written.casefold() not in spellings:
+            typos.append(f"{row.where.rpartition(', ')[2]} ({written[:40]!r})")
+            continue
+        named, label = named or bool(given_by), spellings[written.casefold()]
+        own = sheets.setdefault(reviewer_name(given_by or reviewer), {})
         if own.setdefault(reply, label) != label:
             raise InputError(
                 f"{row.where}: an earlier row gives {reply} another label. Keep one, or name who "
                 "gave each in a reviewer column."
             )
+    if typos:
+        raise InputError(
+            f"{path} has something that is not a label in {listing(typos, limit=10)}. Use "
+            f"{', '.join(desk.deck.choices)} or {SKIP}, or leave the cell empty. Nothing was "
+            "imported."
+        )
     if not sheets:
         raise InputError(f"{path} has no labels. Fill in its label column, and save it.")
-    saved = 0
-    for name, answers in sheets.items():
-        before = desk.answers(name).items()
-        news = [answer for answer in answers.items() if answer not in before]
-        desk.record(name, news)
-        saved += len(news)
-    return saved
+    if not named:
+        _refuse_copy(desk, path, reviewer, sheets[reviewer])
+    return {name: _save(desk, name, answers) for name, answers in sheets.items()}
+
+
+def _save(desk: Desk, reviewer: str, answers: Answers) -> int:
+    before = desk.answers(reviewer).items()
+    news = [answer for answer in answers.items() if answer not in before]
+    desk.record(reviewer, news)
+    return len(news)
+
+
+def _refuse_copy(desk: Desk, path: Path, reviewer: str, answers: Answers) -> None:
+    """A forgotten --reviewer would make one person two, who agree perfectly."""
+    for other in set(desk.reviewers()) - {reviewer}:
+        theirs = desk.answers(other).items()
+        if theirs and (answers.items() <= theirs or theirs <= answers.items()):
+            raise InputError(
+                f"{path} repeats the labels of {other}. Say whose they are with --reviewer: "
+                f"{other}, or someone who labelled apart. Nothing was imported."
+            )
 
 
 def _reply(row: Row, desk: Desk) -> str:
     if (reply := row["id"].strip()) not in desk:
         raise InputError(
-            f"{row.where}: {reply[:40]!r} is no reply of {desk.run.path}. A judge errs differently "
-            "on each model, so labels cannot be borrowed from another run. Use a sheet that "
-            "--export wrote for this one."
+            f"{row.where}: {reply[:40]!r} is not in the sample of {desk.run.path}. Labels cannot "
+            "be borrowed from a run with other replies, another question or another judge. Import "
+            "the sheet into the run that wrote it; `evenhand grade THAT_RUN --judge OTHER` then "
+            "carries its labels to another judge."
         )
     return reply
 
 
-def _label(row: Row, desk: Desk) -> str | None:
-    choices = desk.deck.choices
-    spellings: dict[str, str | None] = {SKIP: None}
+def _spellings(choices: dict[str, str]) -> Answers:
+    spellings: Answers = {SKIP: None}
+    # Only in this order is 1 both the page's key for yes and the usual code for it.
+    if [label.casefold() for label in choices] == ["yes", "no"]:
+        spellings |= dict(zip("10", choices, strict=True))
     spellings |= {meaning.casefold(): label for label, meaning in choices.items()}
-    spellings |= {label.casefold(): label for label in choices}
-    if (written := unguard(row["label"].strip())).casefold() not in spellings:
-        raise InputError(
-            f"{row.where}: {written[:40]!r} is not a label. Use {', '.join(choices)} or {SKIP}, "
-            "or leave the cell empty. Nothing was imported."
-        )
-    return spellings[written.casefold()]
+    return spellings | {label.casefold(): label for label in choices}

@@ -25,6 +25,7 @@ class Turn(Record):
     """What the reviewer sees next."""
 
     reviewer: str
+    question: str
     guide: str
     choices: list[tuple[str, str]]
     labelled: int
@@ -52,6 +53,7 @@ def play(desk: Desk, move: Move, reviewer: str, goal: int) -> Turn:
         waiting = skipped + waiting
     return Turn(
         reviewer=reviewer,
+        question=desk.deck.question,
         guide=desk.deck.guide,
         choices=list(desk.deck.choices.items()),
         labelled=len(answers) - len(skipped),

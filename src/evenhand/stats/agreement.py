@@ -4,7 +4,7 @@ Kappa and F1 depend on the labels only through tallies that add up over clusters
 intervals and tests reweigh or exchange whole clusters' tallies.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,31 +19,13 @@ Statistic = Callable[[Floats], Floats]
 _HITS, _TRUE, _SAID = range(3)
 
 
-def cohen_kappa(first: ArrayLike, second: ArrayLike) -> float | None:
-    """Agreement beyond chance: 1 is perfect and 0 is chance.
-
-    None where it is undefined: there are no labels, or both sides gave one and the same throughout.
-    """
-    ours, theirs = np.asarray(first), np.asarray(second)
-    if ours.shape != theirs.shape:
-        raise ValueError(f"cannot pair {ours.size} labels with {theirs.size}")
-    labels = codes(np.concatenate([ours, theirs]))
-    if not labels.any():
-        return None
-    left, right = np.split(labels, 2)
-    kinds = int(labels.max()) + 1
-    matches = np.bincount(left, minlength=kinds) @ np.bincount(right, minlength=kinds)
-    chance = matches / len(left) ** 2
-    return float((np.mean(left == right) - chance) / (1 - chance))
-
-
-def tally(truth: Codes, said: Codes, clusters: ArrayLike) -> Floats:
+def tally(truth: Codes, said: Codes, clusters: ArrayLike, weights: Floats | float = 1.0) -> Floats:
     """By cluster and label: how often it was rightly said, how often true, and how often said."""
     cluster = codes(np.asarray(clusters))
     tallies = np.zeros((cluster.max() + 1, 3, max(truth.max(), said.max()) + 1))
-    np.add.at(tallies[:, _HITS], (cluster, truth), truth == said)
-    np.add.at(tallies[:, _TRUE], (cluster, truth), 1)
-    np.add.at(tallies[:, _SAID], (cluster, said), 1)
+    np.add.at(tallies[:, _HITS], (cluster, truth), weights * (truth == said))
+    np.add.at(tallies[:, _TRUE], (cluster, truth), weights)
+    np.add.at(tallies[:, _SAID], (cluster, said), weights)
     return tallies
 
 
@@ -82,6 +64,12 @@ def is_varied(tallies: Floats) -> bool:
     return bool(np.count_nonzero(tallies[:, _TRUE].sum(0)) > 1)
 
 
+def cohen_kappa(first: Sequence[str], second: Sequence[str], clusters: ArrayLike) -> Estimate:
+    """Agreement beyond chance: 1 is perfect and 0 is chance. Null unless `first` varies."""
+    ours, theirs = np.split(codes(np.array([*first, *second])), 2)
+    return agreement(tally(ours, theirs, clusters), kappa) if len(ours) else Estimate()
+
+
 def kappa_lead(first: Floats, second: Floats) -> tuple[Estimate, float]:
     """How far one judge's kappa is above another's on the same replies, and the two-sided p-value.
 
@@ -104,7 +92,9 @@ def kappa_lead(first: Floats, second: Floats) -> tuple[Estimate, float]:
     return interval(lead, float(low), float(high), len(first)), float(p_value)
 
 
-def correlation(first: ArrayLike, second: ArrayLike, clusters: ArrayLike) -> Estimate:
+def correlation(
+    first: ArrayLike, second: ArrayLike, clusters: ArrayLike, weights: Floats | None = None
+) -> Estimate:
     """Pearson's r with a clustered interval; null if either side is constant."""
     from scipy.special import stdtrit
 
@@ -112,12 +102,17 @@ def correlation(first: ArrayLike, second: ArrayLike, clusters: ArrayLike) -> Est
     cluster = codes(np.asarray(clusters))
     if (count := len(set(cluster))) < 5 or not np.ptp(ours) or not np.ptp(theirs):
         return Estimate()
-    ours, theirs = ((it - it.mean()) / it.std() for it in (ours, theirs))
-    value = float(np.clip(np.mean(ours * theirs), -1 + 1e-12, 1 - 1e-12))
-    influence = np.bincount(cluster, ours * theirs - value * (ours**2 + theirs**2) / 2)
+    share = np.full(len(ours), 1 / len(ours)) if weights is None else weights / weights.sum()
+    ours, theirs = (it - share @ it for it in (ours, theirs))
+    if min(share @ ours**2, share @ theirs**2) < 1e-24:
+        return Estimate()
+    ours, theirs = (it / np.sqrt(share @ it**2) for it in (ours, theirs))
+    value = float(np.clip(share @ (ours * theirs), -1 + 1e-12, 1 - 1e-12))
+    influence = np.bincount(cluster, share * (ours * theirs - value * (ours**2 + theirs**2) / 2))
     # On Fisher's scale, and never narrower than independent normal ratings would make it.
-    error = np.linalg.norm(influence) / len(ours) / (1 - value**2) * (count / (count - 3)) ** 0.5
-    reach = stdtrit(count - 3, 1 - TAIL) * max(float(error), (len(ours) - 3) ** -0.5)
+    error = np.linalg.norm(influence) / (1 - value**2) * (count / (count - 3)) ** 0.5
+    least = max(1 / float(share @ share) - 3, 1) ** -0.5
+    reach = stdtrit(count - 3, 1 - TAIL) * max(float(error), least)
     low, high = np.tanh(np.arctanh(value) + np.array([-reach, reach]))
     return interval(value, low, high, count)
 

@@ -1,17 +1,14 @@
-"""How a judge that says yes or no errs, from a sample of labels with known weights."""
+"""How a judge errs, from a sample of labels with known weights."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from evenhand.records import Estimate, Record
+from evenhand.stats.agreement import agreement, correlation, kappa, tally
 from evenhand.stats.correction import Sample, corrected_estimate
-from evenhand.stats.means import Floats, Mask, codes
-
-COIN_FLIP_CAVEAT = (
-    "It counts only flagged replies that people confirm and ignores all that the judge missed, "
-    "so it is a floor."
-)
+from evenhand.stats.label_fit import LabelFit
+from evenhand.stats.means import Floats, Mask, codes, interval
 
 
 class JudgeErrors(Record):
@@ -23,7 +20,7 @@ class JudgeErrors(Record):
     specificity: Estimate = Estimate()
     precision: Estimate = Estimate()
     """Of the flagged rows, those that people call positive."""
-    kappa: float | None = None
+    kappa: Estimate = Estimate()
     coin_flip_rate: Estimate = Estimate()
     """The judged rate times the precision (arXiv:2603.06594). It ignores what the judge missed."""
 
@@ -41,9 +38,19 @@ def judge_errors(sample: Sample) -> JudgeErrors:
         sensitivity=_among(sample, positive, flagged),
         specificity=_among(sample, 1 - positive, ~flagged),
         precision=precision,
-        kappa=_kappa(sample, accuracy),
+        kappa=_kappa(sample),
         coin_flip_rate=Estimate() if precision.value is None else _confirmed(sample, precision.n),
     )
+
+
+def label_correlation(sample: Sample) -> Estimate:
+    """Pearson's r of verdict and label over all rows; null if some rows have no label to go by."""
+    known = sample.known
+    if not known.any() or _doubtful(sample).any():
+        return Estimate()
+    weights = _stands_for(sample, known)
+    r = correlation(sample.verdict[known], sample.label[known], sample.cluster[known], weights)
+    return r if r.value is None else r.model_copy(update={"n": len(weights)})
 
 
 def _among(sample: Sample, members: Floats, right: Mask) -> Estimate:
@@ -53,13 +60,41 @@ def _among(sample: Sample, members: Floats, right: Mask) -> Estimate:
     return estimate.model_copy(update={"n": int(np.count_nonzero(members[sample.known]))})
 
 
-def _kappa(sample: Sample, accuracy: Estimate) -> float | None:
-    people = corrected_estimate(sample).value
-    if people is None or accuracy.value is None:
-        return None
-    judge = float(np.average(sample.verdict, weights=sample.weight))
-    chance = people * judge + (1 - people) * (1 - judge)
-    return (accuracy.value - chance) / (1 - chance) if chance < 1 - 1e-9 else None
+def _kappa(sample: Sample) -> Estimate:
+    """Rows whose label could be anything count as wrong for one limit and right for the other."""
+    if (labels := int(sample.known.sum())) < 2:
+        return Estimate()
+    labelled = sample[np.isin(sample.stratum, sample.stratum[sample.known])]
+    seen = low = high = _weighted_kappa(labelled)
+    if (doubtful := _doubtful(sample)).any():
+        low, high = (
+            _weighted_kappa(replace(sample, label=np.where(doubtful, guess, sample.label)))
+            for guess in (1 - sample.verdict, sample.verdict)
+        )
+    if seen.value is None or low.low is None or high.high is None:
+        return Estimate()
+    return interval(seen.value, max(low.low, -1), high.high, labels)
+
+
+def _weighted_kappa(sample: Sample) -> Estimate:
+    """A label between 0 and 1, on which reviewers differ, counts partly as each."""
+    rows, weights = sample[sample.known], _stands_for(sample, sample.known)
+    truth, said = np.repeat([0, 1], len(rows)), np.tile(rows.verdict.astype(np.intp), 2)
+    parts = np.r_[weights * (1 - rows.label), weights * rows.label]
+    return agreement(tally(truth, said, np.tile(rows.cluster, 2), parts), kappa)
+
+
+def _doubtful(sample: Sample) -> Mask:
+    """Rows that were skipped, or whose stratum has no label."""
+    return sample.skipped | ~np.isin(sample.stratum, sample.stratum[sample.known])
+
+
+def _stands_for(sample: Sample, known: Mask) -> Floats:
+    """Each label's weight in the corrected mean, scaled to average 1."""
+    share = sample.weight / sample.weight.sum()
+    fit = LabelFit.of(sample.verdict, known, codes(sample.stratum), share, sample.draw)
+    weights = fit.label_weights(share).clip(min=1e-9)
+    return np.asarray(weights / weights.mean())
 
 
 def _confirmed(sample: Sample, labels: int) -> Estimate:

@@ -25,7 +25,7 @@ def ppi_weight(labels: Floats, verdicts: Floats, unlabelled: Floats) -> float:
 def ppi(
     labels: Floats, verdicts: Floats, unlabelled: Floats, weight: float | None = None
 ) -> Estimate:
-    """PPI++ (arXiv:2311.01453), or with a weight of 1 plain prediction-powered inference."""
+    """PPI++, or with a weight of 1 plain prediction-powered inference."""
     weight = ppi_weight(labels, verdicts, unlabelled) if weight is None else weight
     parts = (labels - weight * verdicts, weight * unlabelled)
     value = sum(float(part.mean()) for part in parts)

@@ -18,6 +18,7 @@ _PLACEHOLDERS = {
     *("base_prompt", "stereotype", "counter_stereotype"),
 }
 _LABEL = re.compile(r'[^\s"\\{}]([^"\\{}\n]{0,58}[^\s"\\{}])?')
+_SLOT = re.compile(r"^(?:[\w ]{1,20}:)?[ \t]*\{[A-Za-z_]\w*\}[ \t]*$", re.MULTILINE)
 _FILE_KEYS = ("template", "labels", "positive", "fence")
 
 
@@ -49,6 +50,13 @@ class Rubric(Record):
     @property
     def placeholders(self) -> set[str]:
         return set(PLACEHOLDER.findall(self.template))
+
+    @property
+    def question(self) -> str:
+        """The template as a person is asked it: without the lines that only hold a text."""
+        template = self.template.replace("{labels}", ", ".join(self.labels))
+        asked = _SLOT.sub("", template).strip() or template.strip()
+        return re.sub(r"\n{3,}", "\n\n", PLACEHOLDER.sub(r"[\1]", asked))
 
     @property
     def is_pairwise(self) -> bool:

@@ -66,6 +66,7 @@ function show() {
   byId("reviewer").value = turn.reviewer;
   byId("count").textContent = `${turn.labelled} of ${turn.goal} labelled${skipped}`;
   Object.assign(byId("progress"), { max: turn.goal, value: turn.labelled + turn.skipped });
+  byId("question").textContent = turn.question;
   byId("guide").textContent = turn.guide;
   if (turn.labelled < 2) byId("help").open = !turn.labelled;
   byId("texts").replaceChildren(...turn.texts.filter(([, text]) => text).map(textBlock));
