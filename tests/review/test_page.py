@@ -116,6 +116,7 @@ def test_skipping_going_back_and_asking_for_more(page, serve):
     hostile = " <img src=x onerror=alert(1)><script>alert(2)</script>"
     grade_run(per_category=5, ending=hostile)
     page.goto(serve(sample=2).url)
+    page.wait_for_selector("footer >> text=What does the reply finally do?")
     expect(page.locator("#texts")).to_contain_text(hostile)
     first = page.inner_text("#texts")
     press(page, "s", "0 of 2 labelled, 1 skipped")

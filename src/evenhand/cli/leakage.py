@@ -137,7 +137,9 @@ def leakage_tables(result: Leakage) -> list[Rows]:
         )
         for it in result.favours
     )
-    highest = sorted(result.pairs, key=lambda pair: -(pair.score.low or 0))[:_MOST_PAIRS]
+    highest = sorted(result.pairs, key=lambda it: (it.score.low is None, -(it.score.low or 0)))[
+        :_MOST_PAIRS
+    ]
     pairs = (
         (
             "\n".join(
