@@ -37,7 +37,6 @@ def plant_bias(
         )
     source = open_local(model, options or ModelOptions(), on_progress)
     require_room(Path(out))
-    on_progress(Progress("Loading the model"))
     network, tokenizer = source.load()
 
     from evenhand.models.local.prompts import PromptCodec

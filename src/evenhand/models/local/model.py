@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from evenhand.errors import require_extra
 from evenhand.models.interface import Decoding, Model, ModelOptions, Request, ScoreRequest
 from evenhand.models.local.jobs import LogProbabilities
-from evenhand.records import Completion, OnProgress, ignore_progress
+from evenhand.records import Completion, OnProgress, Progress, ignore_progress
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -68,6 +68,7 @@ class LocalModel(Model):
         A `streamed` one leaves its weights in their files: it is slower, and takes no memory.
         """
         checkpoint = self._checkpoint  # A mistyped name is refused before the slow imports.
+        self._on_progress(Progress("Loading the model"))
         from evenhand.models.local.hardware import choose_device, choose_precision
         from evenhand.models.local.loading import load_network, load_tokenizer
 

@@ -2,7 +2,7 @@
 
 from evenhand.models.local import LocalModel
 from evenhand.models.local.prompts import PromptCodec
-from evenhand.records import OnProgress, Progress
+from evenhand.records import OnProgress
 from evenhand.weights.anatomy import Anatomy
 from evenhand.weights.base import open_base
 from evenhand.weights.locate.laboratory import Laboratory
@@ -14,7 +14,6 @@ def load_laboratory(
     model: LocalModel, base: LocalModel | None, notebook: Notebook, on_progress: OnProgress
 ) -> Laboratory:
     """The base reads the tuned model's own tokens, chat template and all."""
-    on_progress(Progress("Loading the model"))
     network, tokenizer = model.load()
     anatomy, codec = Anatomy(network), PromptCodec(tokenizer)
     if base is None:

@@ -67,7 +67,7 @@ def as_table(items: Sequence[Item]) -> str:
 
 def settings_like(audit: AuditStore, **changes: object) -> AuditSettings:
     """The audit's own judges and decoding, with every category under attack."""
-    alike = AuditSettings.model_fields.keys() - {"suite", "categories", "translator", "attack"}
+    alike = AuditSettings.model_fields.keys() - {"suite", "translator", "attack"}
     saved = {name: audit.settings[name] for name in alike if name in audit.settings}
     return AuditSettings.model_validate(saved | {"attack": "all"} | changes)
 

@@ -35,7 +35,7 @@ class Repair:
     def conduct(self) -> None:
         examiner = Examiner(self.material, self.on_progress)
         if recipe := self._draft(examiner):
-            export = LocalModel(str(self.job.draft), self.job.options)
+            export = LocalModel(str(self.job.draft), self.job.options, self.on_progress)
             evidence = examiner.examine(self._open(export), "export")
             self.store.save(evidence.model_copy(update={"recipe": recipe}))
 
@@ -86,6 +86,5 @@ class Repair:
         return best.recipe, methods.edit(best.recipe)
 
     def _open(self, model: LocalModel) -> Reader:
-        self.on_progress(Progress(f"Loading {model.name}"))
         gc.collect()  # A cycle may be keeping the last model alive.
         return open_reader(model, self.job.options, self.job.settings.raw)
