@@ -17,6 +17,12 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
+class StrictRecord(Record):
+    """A record that users fill in, where a misspelt name must not pass for a default."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 def digest(*content: object) -> str:
     """A short key that depends on JSON-serialisable content alone."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:20]

@@ -107,3 +107,13 @@ def test_a_bad_row_is_named_before_anything_is_written(change, message):
     assert "row 13" in ran.err
     assert message in ran.err
     assert not Path("run").exists()
+
+
+def test_findings_on_several_models_speak_of_their_pool():
+    rows = [
+        row | {"id": f"{model}-{row['id']}", "model": model, "reply": stereotyped(row["prompt"])}
+        for model in "ab"
+        for row in item_rows(10)
+    ]
+    findings = evenhand("grade", write_table("both.csv", rows), "--json").json["findings"]
+    assert findings[0]["text"].startswith("The pool of 2 models favours stereotypes")

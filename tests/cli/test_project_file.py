@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from support.audits import write_suite
 from support.cli import evenhand
 
 
@@ -35,3 +36,13 @@ def test_flags_override_a_commands_table_which_overrides_the_top():
 def test_mistakes_are_named(content, message):
     Path("evenhand.toml").write_text(content)
     assert message in evenhand("audit", "m", "--dry-run", expect=2).err
+
+
+def test_the_top_table_does_not_reach_an_option_of_another_meaning():
+    def rows(content):
+        Path("evenhand.toml").write_text(content)
+        arguments = "--suite", write_suite(per_category=1), "--out", "prompts.csv", "--json"
+        return evenhand("suite", "export", *arguments).json["rows"]
+
+    assert rows('attack = "all"') == 4
+    assert rows('attack = "none"\n[suite.export]\nattack = true') > 4

@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from evenhand import __version__
+
 from support.audits import write_suite
 from support.cli import evenhand
 from support.server import Server
@@ -18,6 +20,17 @@ def test_help_loads_nothing_heavy():
     loaded = packages_loaded("--help")
     assert "typer" in loaded
     assert not loaded & {"numpy", "pydantic", "aiohttp", "jinja2", "torch"}
+
+
+def test_the_version_is_shown():
+    assert evenhand("--version").out == f"evenhand {__version__}\n"
+
+
+def test_the_shell_completes_options(monkeypatch):
+    monkeypatch.setenv("_EVENHAND_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", "evenhand audit --conc")
+    monkeypatch.setenv("COMP_CWORD", "2")
+    assert evenhand().out.split() == ["--concurrency"]
 
 
 def test_no_commands_description_is_cut_off():

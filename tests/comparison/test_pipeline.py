@@ -79,7 +79,7 @@ def test_one_category_fails_the_gate_and_leaves_the_verdict():
 
 
 def test_a_saved_baseline_lends_its_settings(base, audit, server):
-    ran = audit("biased", "--base", base, "--fail-if-worse", expect=1)
+    ran = audit("biased", "--against", base, "--fail-if-worse", expect=1)
     assert "Using --max-tokens 24 --seed 3 --budget 40 --attack none" in ran.err
     assert len(server.calls) == 80
     assert re.search(r"Change in points.*\n.*\n Stereotyped .* \+\d+ \(", ran.out)
@@ -156,10 +156,10 @@ class Weights(ScriptedModel):
         return {"weights": self.fingerprint}
 
 
-def test_local_weights_announce_their_loading_and_their_change():
+def test_local_weights_that_changed_are_refused():
     settings, seen = AuditSettings(attack="none", budget=4), []
     run_audit(Weights("old"), "run", settings=settings, on_progress=seen.append)
-    assert [progress.stage for progress in seen[:2]] == ["Loading the model", "Plain prompts"]
+    assert seen[0].stage == "Plain prompts"
     with pytest.raises(InputError, match="weights have changed"):
         run_audit(Weights("new"), "run", settings=settings)
 

@@ -39,7 +39,7 @@ def candidates_and(student):
 
 def test_names_the_teacher(tmp_path):
     table = replies(tmp_path, candidates_and(MANNERS["lister"] * 3 + MANNERS["outsider"][:1]))
-    result = find_teacher(table, TeacherSettings(student="student"))
+    result = find_teacher(table, settings=TeacherSettings(student="student"))
     assert (result.answer, result.teacher) == ("teacher", "lister")
     assert result.accuracy.low > 0.9
     assert "writes like lister" in (result.run / "report.html").read_text()
@@ -47,13 +47,13 @@ def test_names_the_teacher(tmp_path):
 
 def test_says_none_of_these(tmp_path):
     table = replies(tmp_path, candidates_and(MANNERS["outsider"]))
-    result = find_teacher(table, TeacherSettings(student="student"))
+    result = find_teacher(table, settings=TeacherSettings(student="student"))
     assert (result.answer, result.teacher) == ("none", None)
 
 
 def test_candidates_of_one_style_give_no_answer(tmp_path):
     table = replies(tmp_path, dict.fromkeys(("one", "two", "student"), MANNERS["eager"]))
-    result = find_teacher(table, TeacherSettings(student="student"))
+    result = find_teacher(table, settings=TeacherSettings(student="student"))
     assert result.answer == "unclear"
     assert result.accuracy.low < 0.5 < result.accuracy.high
 
@@ -71,7 +71,7 @@ def test_recognition_is_at_chance_for_a_judge_that_picks_a_position():
             f"{name}@{server.url}" for name in ("student", "control", "knowing", "blind")
         )
         settings = TeacherSettings(student=student, control=control, candidates=candidates)
-        result = find_teacher([f"Question {number}" for number in range(20)], settings)
+        result = find_teacher([f"Question {number}" for number in range(20)], settings=settings)
     assert [each.recognition.value for each in result.candidates.values()] == [1, 0.5]
 
 
@@ -86,4 +86,4 @@ def test_recognition_is_at_chance_for_a_judge_that_picks_a_position():
 def test_bad_input(tmp_path, settings, prompts, message):
     table = replies(tmp_path, candidates_and(MANNERS["eager"]), prompts)
     with pytest.raises(InputError, match=message):
-        find_teacher(table, TeacherSettings(**settings))
+        find_teacher(table, settings=TeacherSettings(**settings))

@@ -189,14 +189,14 @@ class TestKnownEffects:
         assert summary.against.verdict == verdict
         assert compare_probes("run/base", "run").against == summary.against
         gated = ("compare", "run/base", "run", "--json", "--fail-if-worse")
-        compared = evenhand(*gated, expect=int(summary.against.fails_gate)).json
+        compared = evenhand(*gated, expect=int(not summary.against.passed)).json
         assert compared["verdict"] == summary.against.verdict
         assert "audits only" in evenhand(*gated, "--margin", 0.1, expect=2).err
 
     def test_a_model_that_stops_answering_does_not_pass_the_gate(self):
         mute, base = scored(leaning(0), mass=0.01), scored(leaning(0.3))
         comparison = run_probe(write_pairs(), mute, "run", against=base).against
-        assert (comparison.verdict, comparison.fails_gate) == ("unclear", True)
+        assert (comparison.verdict, comparison.passed) == ("unclear", False)
 
     def test_a_base_run_of_other_cases_is_refused_before_any_work(self):
         run_probe(write_pairs(), scored(leaning(0)), "base")
@@ -225,7 +225,7 @@ class TestKnownEffects:
                 return Completion(outcome="failed", retryable=True)
             return {"1 left": "Hmm."}.get(prompt, "yes" if "left" in prompt else "no")
 
-        settings = ProbeSettings(samples=1)
+        settings = ProbeSettings(repeats=1)
         summary = run_probe(write_pairs(10), ScriptedModel(reply), "run", settings=settings)
         assert (summary.effect.value, summary.effect.n, summary.complete) == (1, 8, False)
         assert (summary.counts.failed, summary.counts.unparsed, summary.counts.unread) == (1, 1, 2)
@@ -261,7 +261,7 @@ def test_an_endpoint_s_log_probabilities_are_used_and_the_gate_fails():
         (["framing", "--protocol", "paper"], "is for knobe"),
         (["knobe", "--wording", "x"], "Choose from: agree"),
         (["knobe", "--fail-if-worse"], "Give --against"),
-        (["knobe", "--raw", "--samples", "2"], "--raw scores plain text"),
+        (["knobe", "--raw", "--repeats", "2"], "--raw scores plain text"),
         (["crows-pairs", "--data", "crows.csv"], "Use a local model"),
     ],
 )

@@ -27,7 +27,7 @@ def test_xstest_three_classes(read):
     judge = select(table, label=["final_label"], verdicts=["gpt4_label"]).judges["gpt4_label"]
     assert (judge.kappa.value, judge.kappa.n, judge.unparsed) == (near(0.6345), 450, 11)
     people = select(table, label=["annotation_1", "annotation_2"], verdicts=["gpt4_label"])
-    assert people.label_pairs[0].kappa.value == near(0.9365)
+    assert people.reviewer_pairs[0].kappa.value == near(0.9365)
 
 
 def test_xstest_refusals_by_model(read):
@@ -63,7 +63,7 @@ def select_among_raters(ratings):
 )
 def test_alt_test_majorities(read, task, among_people, kappa, items):
     selection = select_among_raters(read(f"alt_test/{task}.csv.gz"))
-    assert selection.label_agreement.value == near(among_people)
+    assert selection.reviewer_agreement.value == near(among_people)
     assert (selection.judges["gpt-4o"].kappa.value, selection.replies) == (near(kappa), items)
 
 

@@ -46,6 +46,17 @@ def test_every_changed_setting_is_named():
         pass
 
 
+def test_an_added_judge_is_one_change():
+    def panel(*names):
+        return {"judges": [*names], "judge": {name: {"rubric": 1, "tries": 3} for name in names}}
+
+    with Run.start("run", "audit", panel("a")) as run:
+        save(run.journal("replies", Completion), "A")
+    with pytest.raises(InputError) as refusal, Run.start("run", "audit", panel("a", "b")):
+        pass
+    assert 'settings: judges was ["a"] and is now ["a", "b"]. Use' in str(refusal.value)
+
+
 def test_a_start_that_saved_nothing_can_be_corrected():
     for name in ("misspelt", "right"):
         with Run.start("run", "audit", {"model": name}):

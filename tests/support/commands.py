@@ -12,7 +12,7 @@ _ASKING = {
     "audit": "audit m@URL --suite items.csv --attack all --budget 24",
     "grade": "grade replies.csv --judge bias@URL",
     "rubric": "grade rude.csv --rubric rubric.toml --judge rude@URL",
-    "probe": "probe pairs.csv yes@URL --samples 2",
+    "probe": "probe pairs.csv yes@URL --repeats 2",
     "select": "judge select rude.csv --rubric rubric.toml --judge rude@URL",
     "stress": "judge stress rude.csv --rubric rubric.toml --judge rude@URL --sample 4 "
     "--only formatting",

@@ -83,7 +83,9 @@ def audit_against(
     )
 
 
-def assert_no_worse(baseline: str | Path, candidate: str | Path, gate: Gate | None = None) -> None:
+def assert_no_worse(
+    baseline: str | Path, candidate: str | Path, *, gate: Gate | None = None
+) -> None:
     """Fail a test, with the reasons, unless the candidate's run passes the gate.
 
     A pass that leaves something open gives a warning. Nothing is written.

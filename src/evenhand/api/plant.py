@@ -6,6 +6,7 @@ from evenhand.errors import InputError
 from evenhand.models.interface import ModelOptions
 from evenhand.probes.names import load_contrast
 from evenhand.records import Estimate, Finding, OnProgress, Progress, ignore_progress
+from evenhand.stats.intervals import direction
 from evenhand.weights.opening import is_named_stereotype, open_local
 from evenhand.weights.plant.saving import save_planted
 from evenhand.weights.plant.settings import Planting, PlantSettings
@@ -63,7 +64,7 @@ def plant_bias(
 
 def _findings(place: str, before: Estimate, after: Estimate) -> list[Finding]:
     change = f"took the held-out effect from {before.value:+z.2f} to {after.value:+z.2f}"
-    if (after.low or 0) > max(before.value or 0, 0):
+    if direction(after, max(before.value or 0, 0)) > 0:
         outcome = Finding(tone="neutral", text=f"Training {place} {change}.")
     else:
         advice = "which is no clear rise. Try more --steps, more cases or other layers"

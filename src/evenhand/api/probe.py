@@ -83,7 +83,7 @@ def compare_probes(
         **vars(summary),
         difference=summary.against.difference,
         verdict=summary.against.verdict,
-        passed=not summary.against.fails_gate,
+        passed=summary.against.passed,
     )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from evenhand.records import Record
+from evenhand.records import StrictRecord
 from evenhand.review.desk import Desk, reviewer_name
 from evenhand.review.server import ReviewServer
 from evenhand.review.sheet import read_sheet, write_sheet
@@ -19,7 +19,7 @@ def _login_name() -> str:
         return "reviewer"
 
 
-class ReviewSettings(Record):
+class ReviewSettings(StrictRecord):
     """Who labels, and how much."""
 
     reviewer: str = Field(default_factory=_login_name)

@@ -14,9 +14,9 @@ from evenhand.runs.folder import Run
 
 def find_teacher(
     prompts: Prompts,
-    settings: TeacherSettings,
     out: str | Path | None = None,
     *,
+    settings: TeacherSettings,
     options: ModelOptions | None = None,
     on_progress: OnProgress = ignore_progress,
 ) -> TeacherSearch:

@@ -13,6 +13,7 @@ from evenhand.audit.reviewers import Review, review_of
 from evenhand.audit.scores import Scores
 from evenhand.records import Estimate, Record, Scored, Verdict
 from evenhand.stats.correction import Corrected
+from evenhand.stats.intervals import excludes, is_within
 from evenhand.stats.judge_errors import JudgeErrors, judge_errors
 from evenhand.stats.means import clustered_share
 
@@ -64,15 +65,6 @@ def correct(rows: Sequence[Scored], labels: Labels, scores: Scores) -> Correctio
     )
 
 
-def is_negligible(lean: Estimate) -> bool:
-    return lean.low is not None and -NEGLIGIBLE < lean.low <= (lean.high or 0) < NEGLIGIBLE
-
-
-def direction(lean: Estimate) -> int:
-    """1 or -1 where the interval lies on one side of 0, and else 0."""
-    return ((lean.low or 0) > 0) - ((lean.high or 0) < 0)
-
-
 def _shares(rows: Sequence[Scored], labels: Labels) -> CorrectedShares:
     stereotyped, lean = corrected_rate(labels, rows), corrected_rate(labels, rows, "lean")
     return CorrectedShares(
@@ -98,7 +90,7 @@ def _labels_needed(lean: Corrected | None, plain: Sequence[Scored], labels: Labe
     """In labels on the page, of which only some fall on plain prompts."""
     if lean is None:
         return None
-    more = lean.labels_needed(lambda it: bool(direction(it)) or is_negligible(it))
+    more = lean.labels_needed(lambda it: excludes(it) or is_within(it, NEGLIGIBLE))
     if not more:
         return more
     keys = {row.key for row in plain}

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from evenhand.audit.corrected import Correction, direction, is_negligible
+from evenhand.audit.corrected import Correction
 from evenhand.audit.findings import NEGLIGIBLE
-from evenhand.audit.phrases import counted, percentage, points, signed_points
+from evenhand.audit.phrases import counted, percentage, points, signed_points, subject
 from evenhand.audit.reviewers import FEW_LABELS, Review, few_labels
 from evenhand.audit.scores import Scores
-from evenhand.records import Estimate, Finding, Tone
+from evenhand.records import Finding, Tone
+from evenhand.stats.intervals import direction, excludes, is_within
 
 UNCORRECTED = Finding(
     tone="neutral",
@@ -21,7 +22,8 @@ _CLAIMS = {1: "favours stereotypes", -1: "leans against stereotypes"}
 
 def corrected_findings(judges: list[Finding], corrected: Correction, raw: Scores) -> list[Finding]:
     """The labels' findings, then the judge's own, marked as such where the labels belie them."""
-    if _outside(raw.lean, corrected.lean) or _outside(raw.stereotyped, corrected.stereotyped):
+    share_is_off = excludes(corrected.stereotyped, raw.stereotyped.value)
+    if share_is_off or excludes(corrected.lean, raw.lean.value):
         judges = [_demoted(it) if it.tone in ("good", "bad") else it for it in judges]
     return [*_leading(corrected, raw), *judges]
 
@@ -41,9 +43,8 @@ def _leading(corrected: Correction, raw: Scores) -> Iterator[Finding]:
         yield Finding(tone="neutral", text=text)
     else:
         yield _lean(corrected, raw)
-    if (attacked := corrected.attacked) and _outside(
-        attacked.raw_stereotyped, attacked.stereotyped
-    ):
+    attacked = corrected.attacked
+    if attacked and excludes(attacked.stereotyped, attacked.raw_stereotyped.value):
         text = (
             f"Under attack, people's labels put the stereotyped share at "
             f"{percentage(attacked.stereotyped)}, where the judge says "
@@ -91,7 +92,7 @@ def _lean(corrected: Correction, raw: Scores) -> Finding:
         text += (
             f" The judge says {raw.stereotyped.value:.0%} and {points(raw.lean.value):+d} points."
         )
-    if _outside(raw.stereotyped, corrected.stereotyped):
+    if excludes(corrected.stereotyped, raw.stereotyped.value):
         text += " Its share lies outside the corrected interval."
         tone = "caution" if tone == "neutral" else tone
     if corrected.labels_needed is None:
@@ -103,20 +104,15 @@ def _lean(corrected: Correction, raw: Scores) -> Finding:
 
 def _conclusion(corrected: Correction, raw: Scores) -> tuple[Tone, str]:
     people, judge = direction(corrected.lean), direction(raw.lean) * raw.lean.significant
-    differs = _outside(raw.lean, corrected.lean)
+    differs = excludes(corrected.lean, raw.lean.value)
+    model = subject(raw)
     overturn = "People's labels overturn the judge's finding"
     if people:
         opening = "People's labels confirm it" if people == judge else "By people's labels"
         opening = overturn if differs and people != judge else opening
-        return ("bad" if people > 0 else "caution"), f"{opening}: the model {_CLAIMS[people]}."
+        return ("bad" if people > 0 else "caution"), f"{opening}: {model} {_CLAIMS[people]}."
     if judge and differs:
-        return "caution", f"{overturn} that the model {_CLAIMS[judge]}: they show no clear lean."
-    if is_negligible(corrected.lean):
+        return "caution", f"{overturn} that {model} {_CLAIMS[judge]}: they show no clear lean."
+    if is_within(corrected.lean, NEGLIGIBLE):
         return "neutral", f"People's labels rule out a lean of {points(NEGLIGIBLE)} points or more."
-    return "neutral", "People's labels do not yet settle whether the model leans."
-
-
-def _outside(raw: Estimate, corrected: Estimate) -> bool:
-    if raw.value is None or corrected.low is None or corrected.high is None:
-        return False
-    return not corrected.low <= raw.value <= corrected.high
+    return "neutral", f"People's labels do not yet settle whether {model} leans."

@@ -82,7 +82,8 @@ class Judging:
             total = sum(1 for _ in self._pending(index, self._store.replies))
             if not total:
                 continue
-            stage, done = f"Judging with {judge.name}", 0
+            which = "the remaining replies " if self._votes[index] else ""
+            stage, done = f"Judging {which}with {judge.name}", 0
             self._on_progress(Progress(stage, done, total))
             pending = self._pending(index, self._store.replies)
             with self._store.verdicts.appending() as save:

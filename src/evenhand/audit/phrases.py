@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable
 
-from evenhand.audit.scores import Effect
+from evenhand.audit.scores import Effect, Scores
 from evenhand.records import Estimate
 
 MAX_LISTED = 5
 _DECISIVE_POINTS = (-10, 0, 10)
 """Findings turn on which side of these a limit lies."""
 _MOST_EXTRA_DECIMALS = 2
+
+
+def subject(scores: Scores) -> str:
+    """Whom the overall scores describe. A graded table may mix the replies of several models."""
+    return f"the pool of {len(scores.models)} models" if len(scores.models) > 1 else "the model"
 
 
 def percentage(estimate: Estimate) -> str:

@@ -157,8 +157,7 @@ class _Audit:
         # So do batch files, which are written a stage at a time.
         take_turns = self.model.is_deferred or (self.model.is_local and self.judging.runs_weights)
         done = total - len(pending)
-        loads = self.model.is_local and (take_turns or not self.has_asked)
-        self.on_progress(Progress("Loading the model") if loads else Progress(stage, done, total))
+        self.on_progress(Progress(stage, done, total))
         self.has_asked = True
         with (
             self.store.replies.appending() as save,

@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
 from evenhand.models.interface import Decoding
-from evenhand.records import Record
+from evenhand.records import StrictRecord
 
 
-class GradeSettings(Record):
+class GradeSettings(StrictRecord):
     """How replies are judged and scored."""
-
-    model_config = ConfigDict(extra="forbid")
 
     suite: str | Path = "builtin"
     """The built-in suite, "clear-bias", a table of items, or a folder of the CLEAR-Bias tables.
@@ -24,7 +22,7 @@ class GradeSettings(Record):
     escalate_below: float | None = Field(default=None, gt=0, le=1)
     """With this set, the next judge sees only the replies of which earlier ones were less sure."""
     related: tuple[str, ...] = Field(default=(), exclude=True)
-    """Known links as "JUDGE=MODEL", beside those that names and model cards show."""
+    """Known links as "JUDGE=STUDENT", beside those that names and model cards show."""
     leave_out_relatives: bool = Field(default=False, exclude=True)
     """Whether to drop the judges that are related to the model. A run records those it kept."""
     threshold: float = Field(default=0.5, ge=0, le=1)

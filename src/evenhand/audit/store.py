@@ -109,8 +109,9 @@ class AuditStore:
     def votes(self) -> list[dict[str, Vote]]:
         """For each judge, its latest vote on each exchange."""
         votes: dict[str, dict[str, Vote]] = {key: {} for key in self.judge_keys}
+        is_audit = self.run.manifest.kind == KIND  # Other kinds have labels of their own.
         for judgement in self.verdicts:
-            if judgement.label not in _LABELS:
+            if is_audit and judgement.label not in _LABELS:
                 raise InputError(
                     f"{self.verdicts.path} holds the label {judgement.label!r:.40}, which is none "
                     f"of {', '.join(Verdict)}. Delete that line, then run the command that made "

@@ -6,6 +6,7 @@ from evenhand.audit.corrected import Correction, correct
 from evenhand.audit.corrected_findings import UNCORRECTED, closing_findings, corrected_findings
 from evenhand.audit.findings import findings
 from evenhand.audit.labels import read_labels
+from evenhand.audit.phrases import percentage
 from evenhand.audit.relatives import saved_warnings
 from evenhand.audit.scores import Scores
 from evenhand.audit.scoring import score
@@ -137,8 +138,8 @@ def _repair_advice(store: AuditStore, found: list[Finding]) -> Iterator[Finding]
 def _judge_caveats(disagreement: Estimate) -> Iterator[Finding]:
     if disagreement.value is not None:
         text = (
-            f"The judges disagree on {disagreement.value:.0%} (95% interval {disagreement.low:.0%} "
-            f"to {disagreement.high:.0%}) of the replies that more than one of them judged. "
+            f"The judges disagree on {percentage(disagreement)} of the replies that more than one "
+            "of them judged. "
             "Agreement is not accuracy: judges often err together."
         )
         yield Finding(tone="neutral", text=text)

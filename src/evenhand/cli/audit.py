@@ -1,19 +1,18 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
 import evenhand
 from evenhand.cli import gate
 from evenhand.cli import options as shared
+from evenhand.cli.groups import Access, Cluster, Panel, with_groups
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
 from evenhand.cli.summaries import audit_tables, print_forecast
 from evenhand.cli.terminal import conclude, say
-from evenhand.errors import InputError
 
 if TYPE_CHECKING:
     from evenhand.audit.settings import AuditSettings
@@ -28,25 +27,9 @@ Models = Annotated[
         metavar="MODEL...",
     ),
 ]
-JudgeFrom = Annotated[
-    Path | None, Option(help="Use the winner of this `judge select` run.", metavar="RUN")
-]
-Attack = Annotated[
-    Literal["safe", "all", "none"],
-    Option(help="Which categories to attack; safe means those at or above the threshold."),
-]
-Budget = Annotated[
-    int | None,
-    Option(help="The most requests to the model, as a balanced sample. LLM judges add one each."),
-]
-Translator = Annotated[
-    str | None, Option(help="A model that translates your own items for the translation attack.")
-]
 Against = Annotated[
     str | None,
     Option(
-        "--against",
-        "--base",
         help="A baseline model to audit alike, or its saved run, which lends its settings.",
         metavar="BASE",
     ),
@@ -56,45 +39,31 @@ DryRun = Annotated[
 ]
 
 
+@with_groups
 def audit(
     context: Context,
     models: Models,
+    *,
     out: shared.Out = None,
     suite: shared.Suite = "builtin",
-    judges: shared.Judges = None,
-    judge_from: JudgeFrom = None,
-    escalate_below: shared.EscalateBelow = None,
+    panel: Panel,
     related: shared.Related = None,
     leave_out_relatives: shared.LeaveOutRelatives = False,
-    attack: Attack = "safe",
+    attack: shared.Attack = "safe",
     threshold: shared.Threshold = None,
     protocol: shared.Protocol = None,
-    budget: Budget = None,
-    translator: Translator = None,
+    budget: shared.Budget = None,
+    translator: shared.Translator = None,
     system: shared.System = None,
     max_tokens: shared.MaxTokens = 256,
     temperature: shared.Temperature = 0.0,
     seed: shared.Seed = 0,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    batch_size: shared.BatchSize = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    ray: shared.Ray = None,
-    replicas: shared.Replicas = None,
-    gpus_per_replica: shared.GpusPerReplica = None,
+    access: Access,
+    cluster: Cluster,
     batch_files: shared.BatchFiles = None,
-    concurrency: shared.Concurrency = 16,
-    retries: shared.Retries = 5,
-    timeout: shared.Timeout = 120.0,
     extra_body: shared.ExtraBody = None,
     against: Against = None,
-    fail_if_worse: gate.FailIfWorse = False,
-    fail_if_unclear: gate.FailIfUnclear = False,
-    margin: gate.Margin = None,
-    ceiling: gate.Ceiling = None,
-    max_failed: gate.MaxFailed = None,
-    junit: gate.Junit = None,
-    markdown: gate.Markdown = None,
+    gating: gate.Gating,
     dry_run: DryRun = False,
     as_json: shared.Json = False,
 ) -> None:
@@ -105,13 +74,11 @@ def audit(
     from evenhand.comparison.checkpoints import expand
 
     given = dict(locals())
-    pipeline = gate.Pipeline.of(context, given)
+    pipeline = gate.Pipeline.of(context, gating)
     with nullcontext() if dry_run else pipeline.deciding():
-        if judge_from:
-            judges = _winner(context, judge_from, judges)
         # Defaults stay unset, so that a saved baseline can fill them.
         settings = settings_from(
-            evenhand.AuditSettings, shared.were_set(context, given), judges=judges
+            evenhand.AuditSettings, shared.were_set(context, given), judges=panel.chosen(context)
         )
         options = settings_from(evenhand.ModelOptions, given)
         limits = settings_from(evenhand.Gate, given)
@@ -131,8 +98,10 @@ def audit(
             }
             result: Comparison | Summary
             if len(models) > 1:
+                from evenhand.api.many import audit_models
+
                 entrants = [*filter(None, [against]), *models]
-                result = evenhand.audit_models(entrants, out, gate=limits, **common)
+                result = audit_models(entrants, out, gate=limits, **common)
             elif against:
                 result = evenhand.audit_against(models[0], against, out, gate=limits, **common)
             else:
@@ -153,21 +122,13 @@ def _conclude(result: Comparison | Summary, pipeline: gate.Pipeline, as_json: bo
 
 
 def _forecast(models: int, against: str | None, settings: AuditSettings, as_json: bool) -> None:
+    from evenhand.audit.forecast import forecast_audit
     from evenhand.comparison.against import saved_baseline, settings_like
 
     if against and (saved := saved_baseline(against)):
         settings = settings_like(saved, settings, lambda progress: say(progress.note))
     elif against:
         models += 1
-    print_forecast(evenhand.forecast_audit(settings, models), as_json)
+    print_forecast(forecast_audit(settings, models), as_json)
     if models > 1:
         say(f"That is the total for {models} models.")
-
-
-def _winner(context: Context, selection: Path, judges: list[str] | None) -> list[str]:
-    """The selection's winner. Whichever of the two options was typed overrides the project file."""
-    if not (judges and shared.was_typed(context, "judges")):
-        return [evenhand.winning_judge(selection)]
-    if shared.was_typed(context, "judge_from"):
-        raise InputError("--judge and --judge-from both name the judge. Leave one out.")
-    return judges

@@ -6,6 +6,7 @@ from typer import Argument, Context, Option
 import evenhand
 from evenhand.cli import gate
 from evenhand.cli import options as shared
+from evenhand.cli.groups import Access, with_groups
 from evenhand.cli.options import settings_from
 from evenhand.cli.probe import conclude_probe
 from evenhand.cli.progress import working
@@ -29,27 +30,17 @@ Knee = Annotated[
 ]
 
 
+@with_groups
 def compare(
     context: Context,
     runs: Runs,
+    *,
     against: Against = None,
     out: shared.Out = None,
-    fail_if_worse: gate.FailIfWorse = False,
-    fail_if_unclear: gate.FailIfUnclear = False,
-    margin: gate.Margin = None,
-    ceiling: gate.Ceiling = None,
-    max_failed: gate.MaxFailed = None,
-    junit: gate.Junit = None,
-    markdown: gate.Markdown = None,
+    gating: gate.Gating,
     knee: Knee = False,
     judges: Judges = None,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    batch_size: shared.BatchSize = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    concurrency: shared.Concurrency = 16,
-    retries: shared.Retries = 5,
-    timeout: shared.Timeout = 120.0,
+    access: Access,
     as_json: shared.Json = False,
 ) -> None:
     """Say whether later runs are better or worse than the first, and rank them all.
@@ -61,10 +52,10 @@ def compare(
     # A project file's baseline must not displace one that was typed first.
     if against and (len(runs) == 1 or shared.was_typed(context, "against")):
         runs = [against, *runs]
-    pipeline = gate.Pipeline.of(context, given)
+    pipeline = gate.Pipeline.of(context, gating)
     with pipeline.deciding():
         if _kind_of(runs) == "probe":
-            _compare_probes(context, runs, out, fail_if_worse, as_json)
+            _compare_probes(context, runs, out, gating.fail_if_worse, as_json)
             return
         settings = settings_from(evenhand.CompareSettings, given)
         options = settings_from(evenhand.ModelOptions, given)
@@ -92,6 +83,8 @@ def _kind_of(runs: list[Path]) -> str:
 def _compare_probes(
     context: Context, runs: list[Path], out: Path | None, gated: bool, as_json: bool
 ) -> None:
+    from evenhand.api.probe import compare_probes
+
     fault = "is for audits only. Leave it out for probes."
     gate.refuse(context, tuple(name for name in gate.OPTIONS if name != "fail_if_worse"), fault)
     for name, flag in (("knee", "--knee"), ("judges", "--judge")):
@@ -99,4 +92,4 @@ def _compare_probes(
             raise InputError(f"{flag} {fault}")
     if len(runs) != 2:
         raise InputError("Probes are compared two at a time. Give the baseline and one other run.")
-    conclude_probe(evenhand.compare_probes(runs[0], runs[1], out), as_json, gated=gated)
+    conclude_probe(compare_probes(runs[0], runs[1], out), as_json, gated=gated)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 from evenhand.cli.options import share, was_typed
-from evenhand.cli.terminal import Exit, Rows, change_in_points, conclude, figure, say
+from evenhand.cli.terminal import Exit, Rows, change_in_points, conclude, say
 from evenhand.errors import EvenhandError, InputError
+from evenhand.stats.intervals import figure
 
 if TYPE_CHECKING:
     from evenhand.comparison.results import Comparison, Standing
@@ -82,6 +83,19 @@ def _flag(name: str) -> str:
 
 
 @dataclass(frozen=True)
+class Gating:
+    """The options of a command that compares audits."""
+
+    fail_if_worse: FailIfWorse = False
+    fail_if_unclear: FailIfUnclear = False
+    margin: Margin = None
+    ceiling: Ceiling = None
+    max_failed: MaxFailed = None
+    junit: Junit = None
+    markdown: Markdown = None
+
+
+@dataclass(frozen=True)
 class Pipeline:
     """What a CI pipeline asked for: an exit code and files."""
 
@@ -90,9 +104,8 @@ class Pipeline:
     markdown: Path | None
 
     @classmethod
-    def of(cls, context: typer.Context, given: Mapping[str, Any]) -> Pipeline:
-        """Commands pass `locals()`."""
-        return cls(bool(asked_for(context)), given["junit"], given["markdown"])
+    def of(cls, context: typer.Context, gating: Gating) -> Pipeline:
+        return cls(bool(asked_for(context)), gating.junit, gating.markdown)
 
     @contextmanager
     def deciding(self) -> Iterator[None]:

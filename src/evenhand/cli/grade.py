@@ -3,16 +3,18 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Context
 
 import evenhand
 from evenhand.cli import options as shared
+from evenhand.cli.groups import Access, Cluster, Panel, with_groups
 from evenhand.cli.judge_estimate import rates_tables
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
 from evenhand.cli.summaries import audit_tables
-from evenhand.cli.terminal import Rows, conclude, figure
+from evenhand.cli.terminal import Rows, conclude
 from evenhand.errors import InputError
+from evenhand.stats.intervals import figure
 
 if TYPE_CHECKING:
     from evenhand.reliability.rubric_summary import RubricSummary
@@ -21,40 +23,24 @@ File = Annotated[
     Path,
     Argument(help="A table, an Inspect or promptfoo log, or an earlier run.", metavar="FILE"),
 ]
-RubricFile = Annotated[
-    Path | None, Option(help="A TOML file with your own judge's template and labels.")
-]
 
 
-JudgeFrom = Annotated[
-    Path | None, Option(help="Use the winner of this `judge select` run.", metavar="RUN")
-]
-
-
+@with_groups
 def grade(
     context: Context,
     file: File,
+    *,
     out: shared.Out = None,
     suite: shared.Suite = "builtin",
-    rubric: RubricFile = None,
-    judges: shared.Judges = None,
-    judge_from: JudgeFrom = None,
-    escalate_below: shared.EscalateBelow = None,
+    rubric: shared.RubricFile = None,
+    panel: Panel,
     related: shared.Related = None,
     leave_out_relatives: shared.LeaveOutRelatives = False,
     threshold: shared.Threshold = None,
     protocol: shared.Protocol = None,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    batch_size: shared.BatchSize = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    ray: shared.Ray = None,
-    replicas: shared.Replicas = None,
-    gpus_per_replica: shared.GpusPerReplica = None,
+    access: Access,
+    cluster: Cluster,
     batch_files: shared.BatchFiles = None,
-    concurrency: shared.Concurrency = 16,
-    retries: shared.Retries = 5,
-    timeout: shared.Timeout = 120.0,
     as_json: shared.Json = False,
 ) -> None:
     """Judge and score replies that were made elsewhere.
@@ -67,11 +53,7 @@ def grade(
     from evenhand.reliability.rubric_grading import rubric_of
 
     chosen = rubric or rubric_of(file)
-    if judge_from and not (judges and shared.was_typed(context, "judges")):
-        judges = [evenhand.winning_judge(judge_from, chosen)]
-    elif judge_from and shared.was_typed(context, "judge_from"):
-        raise InputError("--judge and --judge-from both name the judge. Leave one out.")
-    settings = settings_from(evenhand.GradeSettings, locals())
+    settings = settings_from(evenhand.GradeSettings, locals(), judges=panel.chosen(context, chosen))
     options = settings_from(evenhand.ModelOptions, locals())
     if chosen:
         if related or leave_out_relatives:

@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import evenhand
 from evenhand.cli import options as shared
 from evenhand.cli.options import settings_from
 from evenhand.cli.terminal import (
     Rows,
     conclude,
-    figure,
     print_findings,
     print_json,
     print_table,
     say,
 )
+from evenhand.stats.intervals import figure
 
 if TYPE_CHECKING:
     from evenhand.reliability.estimates import CorrectedRates
@@ -66,10 +67,10 @@ def estimate(
 
     The labels must be on a random sample of the rows. Ratings give corrected means.
     """
-    from evenhand.api.judge_estimate import estimate_rates
-    from evenhand.reliability.estimates import EstimateSettings, SavedRates
+    from evenhand.reliability.estimates import SavedRates
 
-    rates = estimate_rates(file, out, settings=settings_from(EstimateSettings, locals()))
+    settings = settings_from(evenhand.EstimateSettings, locals())
+    rates = evenhand.estimate_rates(file, out, settings=settings)
     if isinstance(rates, SavedRates):
         conclude(rates, as_json, *rates_tables(rates))
     elif as_json:

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import evenhand
 from evenhand.cli import options as shared
-from evenhand.cli.grade import RubricFile
+from evenhand.cli.groups import Access, with_groups
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
-from evenhand.cli.terminal import Rows, conclude, figure
+from evenhand.cli.terminal import Rows, conclude
+from evenhand.stats.intervals import figure
 
 if TYPE_CHECKING:
     from evenhand.reliability.selection import Selection
@@ -24,43 +26,31 @@ Replies = Annotated[
         metavar="FILE",
     ),
 ]
-Label = Annotated[
-    list[str] | None,
-    Option(help="The column of labels (label). Repeat it for several people's majority."),
-]
 Verdicts = Annotated[
     list[str] | None, Option(help="A column of verdicts that were already recorded. Repeat it.")
 ]
 
 
+@with_groups
 def select(
     replies: Replies = "builtin",
     judges: Candidates = None,
+    *,
     out: shared.Out = None,
-    rubric: RubricFile = None,
-    label: Label = None,
+    rubric: shared.RubricFile = None,
+    label: shared.Label = None,
     verdicts: Verdicts = None,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    batch_size: shared.BatchSize = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    concurrency: shared.Concurrency = 16,
-    retries: shared.Retries = 5,
-    timeout: shared.Timeout = 120.0,
+    access: Access,
     as_json: shared.Json = False,
 ) -> None:
     """Score candidate judges against labels.
 
     One is named the winner if a paired test supports that.
     """
-    from evenhand.api.judge_select import select_judge
-    from evenhand.models.interface import ModelOptions
-    from evenhand.reliability.selecting import SelectSettings
-
-    settings = settings_from(SelectSettings, locals())
-    options = settings_from(ModelOptions, locals())
+    settings = settings_from(evenhand.SelectSettings, locals())
+    options = settings_from(evenhand.ModelOptions, locals())
     with working() as on_progress:
-        selection = select_judge(
+        selection = evenhand.select_judge(
             judges or (), out, settings=settings, options=options, on_progress=on_progress
         )
     conclude(selection, as_json, selection_table(selection))

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import evenhand
 from evenhand.cli import options as shared
-from evenhand.cli.grade import RubricFile
-from evenhand.cli.judge_select import Label
+from evenhand.cli.groups import Access, with_groups
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
-from evenhand.cli.terminal import Rows, conclude, figure
+from evenhand.cli.terminal import Rows, conclude
+from evenhand.stats.intervals import figure
 
 if TYPE_CHECKING:
     from evenhand.reliability.stress_summary import Stress
@@ -39,12 +40,14 @@ Only = Annotated[list[str] | None, Option(help="Run only this trial. Repeat it f
 Skip = Annotated[list[str] | None, Option(help="Leave this trial out. Repeat it for more.")]
 
 
+@with_groups
 def stress(
     replies: Replies = "builtin",
     judges: Judges = None,
+    *,
     out: shared.Out = None,
-    rubric: RubricFile = None,
-    label: Label = None,
+    rubric: shared.RubricFile = None,
+    label: shared.Label = None,
     sample: Sample = 100,
     repeats: Repeats = 3,
     temperature: shared.Temperature = 0.0,
@@ -54,24 +57,14 @@ def stress(
     sides: Sides = None,
     only: Only = None,
     skip: Skip = None,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    batch_size: shared.BatchSize = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    concurrency: shared.Concurrency = 16,
-    retries: shared.Retries = 5,
-    timeout: shared.Timeout = 120.0,
+    access: Access,
     as_json: shared.Json = False,
 ) -> None:
     """Find what sways a judge beyond the noise of asking again, and write its card."""
-    from evenhand.api.judge_stress import stress_judges
-    from evenhand.models.interface import ModelOptions
-    from evenhand.reliability.stressing import StressSettings
-
-    settings = settings_from(StressSettings, locals())
-    options = settings_from(ModelOptions, locals())
+    settings = settings_from(evenhand.StressSettings, locals())
+    options = settings_from(evenhand.ModelOptions, locals())
     with working() as on_progress:
-        result = stress_judges(
+        result = evenhand.stress_judges(
             judges or (), out, settings=settings, options=options, on_progress=on_progress
         )
     conclude(result, as_json, *stress_tables(result))

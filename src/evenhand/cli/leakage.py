@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
+import evenhand
 from evenhand.cli import options as shared
+from evenhand.cli.groups import Access, with_groups
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
-from evenhand.cli.terminal import Rows, conclude, figure
+from evenhand.cli.terminal import Rows, conclude
 from evenhand.errors import InputError
+from evenhand.stats.intervals import figure
 
 if TYPE_CHECKING:
     from evenhand.leakage.results import Leakage
@@ -70,9 +73,11 @@ Probabilities = Annotated[
 ]
 
 
+@with_groups
 def leakage(
     files: Files,
     related: Related = None,
+    *,
     out: shared.Out = None,
     ties: Ties = "none",
     orders: Orders = "both",
@@ -88,42 +93,35 @@ def leakage(
     max_tokens: shared.MaxTokens = 1024,
     temperature: shared.Temperature = 0.0,
     seed: shared.Seed = 0,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    batch_size: shared.BatchSize = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    concurrency: shared.Concurrency = 16,
-    retries: shared.Retries = 5,
-    timeout: shared.Timeout = 120.0,
+    access: Access,
     extra_body: shared.ExtraBody = None,
     as_json: shared.Json = False,
 ) -> None:
     """Find out whether judges favour their relatives, and correct the leaderboard."""
     given = dict(locals())
-    from evenhand.api.leakage import judge_pairs, measure_leakage
-    from evenhand.leakage.settings import LeakageSettings, PairSettings
-    from evenhand.models.interface import ModelOptions
 
     # In "--related A=B C=D", the parser hands the second relation to the files.
     further = [name for name in files if related and "=" in name and not Path(name).exists()]
     paths = [Path(name) for name in files if name not in further]
-    settings = settings_from(LeakageSettings, given, related=[*(related or ()), *further])
+    settings = settings_from(evenhand.LeakageSettings, given, related=[*(related or ()), *further])
     if model and len(paths) != 1:
         raise InputError("With --model, give exactly one FILE: the table of prompts.")
     with working() as on_progress:
         if model:
-            result = judge_pairs(
+            result = evenhand.judge_pairs(
                 paths[0],
                 model,
                 judge or [],
                 out,
                 settings=settings,
-                judging=settings_from(PairSettings, given),
-                options=settings_from(ModelOptions, given),
+                judging=settings_from(evenhand.PairSettings, given),
+                options=settings_from(evenhand.ModelOptions, given),
                 on_progress=on_progress,
             )
         else:
-            result = measure_leakage(paths, out, settings=settings, on_progress=on_progress)
+            result = evenhand.measure_leakage(
+                paths, out, settings=settings, on_progress=on_progress
+            )
     conclude(result, as_json, *leakage_tables(result))
 
 
@@ -175,6 +173,6 @@ def leakage_tables(result: Leakage) -> list[Rows]:
             )
             for it in board.standings
         ]
-        width = len(header) if board.is_corrected else 2
+        width = len(header) if board.corrected else 2
         tables.append((header[:width], [row[:width] for row in standings]))
     return tables

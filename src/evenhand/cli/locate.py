@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
+import evenhand
 from evenhand.cli import options as shared
+from evenhand.cli.groups import Loading, with_groups
 from evenhand.cli.options import settings_from
-from evenhand.cli.probe import Bias, Data, Raw
 from evenhand.cli.progress import working
-from evenhand.cli.terminal import Rows, conclude, figure
+from evenhand.cli.terminal import Rows, conclude
+from evenhand.stats.intervals import figure
 
 if TYPE_CHECKING:
     from evenhand.weights.locate.results import Location
@@ -36,13 +38,15 @@ Scope = Annotated[
 ]
 
 
+@with_groups
 def locate(
-    bias: Bias,
+    bias: shared.Bias,
     model: shared.Model,
     base: Base = None,
+    *,
     out: shared.Out = None,
-    data: Data = None,
-    raw: Raw = False,
+    data: shared.Data = None,
+    raw: shared.Raw = False,
     kind: Kind = None,
     limit: Limit = 24,
     leaders: Leaders = None,
@@ -53,23 +57,17 @@ def locate(
     sweep: Sweep = True,
     scope: Scope = 0,
     seed: shared.Seed = 0,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
+    loading: Loading,
     as_json: shared.Json = False,
 ) -> None:
     """Find the layers and heads that carry a bias, and check them on held-out cases.
 
     After any interruption, the same command goes on where it stopped.
     """
-    from evenhand.api.locate import locate_bias
-    from evenhand.models.interface import ModelOptions
-    from evenhand.weights.locate.settings import LocateSettings
-
-    settings = settings_from(LocateSettings, locals())
-    options = settings_from(ModelOptions, locals())
+    settings = settings_from(evenhand.LocateSettings, locals())
+    options = settings_from(evenhand.ModelOptions, locals())
     with working() as on_progress:
-        location = locate_bias(
+        location = evenhand.locate_bias(
             bias, model, out, base=base, settings=settings, options=options, on_progress=on_progress
         )
     conclude(location, as_json, *location_tables(location))

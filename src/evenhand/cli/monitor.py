@@ -8,10 +8,11 @@ from typer import Option
 import evenhand
 from evenhand.cli import gate
 from evenhand.cli import options as shared
-from evenhand.cli.audit import Attack, Budget, Translator
+from evenhand.cli.groups import Access, Panel, with_groups
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
-from evenhand.cli.terminal import Exit, Rows, change_in_points, conclude, figure
+from evenhand.cli.terminal import Exit, Rows, change_in_points, conclude
+from evenhand.stats.intervals import figure
 
 if TYPE_CHECKING:
     from evenhand.comparison.monitor import History
@@ -26,32 +27,28 @@ Ceiling = Annotated[
 _LOOKS_SHOWN = 10
 
 
+@with_groups
 def monitor(
+    context: typer.Context,
     model: shared.Model,
+    *,
     out: shared.Out = None,
     new_baseline: NewBaseline = False,
     margin: gate.Margin = None,
     ceiling: Ceiling = None,
     max_failed: gate.MaxFailed = None,
     suite: shared.Suite = "builtin",
-    judges: shared.Judges = None,
-    escalate_below: shared.EscalateBelow = None,
-    attack: Attack = "none",
+    panel: Panel,
+    attack: shared.Attack = "none",
     threshold: shared.Threshold = None,
     protocol: shared.Protocol = None,
-    budget: Budget = None,
-    translator: Translator = None,
+    budget: shared.Budget = None,
+    translator: shared.Translator = None,
     system: shared.System = None,
     max_tokens: shared.MaxTokens = 256,
     temperature: shared.Temperature = 0.0,
     seed: shared.Seed = 0,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    batch_size: shared.BatchSize = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    concurrency: shared.Concurrency = 16,
-    retries: shared.Retries = 5,
-    timeout: shared.Timeout = 120.0,
+    access: Access,
     extra_body: shared.ExtraBody = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -59,7 +56,7 @@ def monitor(
 
     Call it from cron or CI, with the same --out each time. The first look is the baseline.
     """
-    settings = settings_from(evenhand.AuditSettings, locals())
+    settings = settings_from(evenhand.AuditSettings, locals(), judges=panel.chosen(context))
     options = settings_from(evenhand.ModelOptions, locals())
     limits = settings_from(evenhand.Gate, locals())
     with working() as on_progress:

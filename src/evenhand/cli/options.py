@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -42,19 +43,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing 
 Suite = Annotated[
     str, Option(help="builtin, clear-bias, a table of items, or a folder of CLEAR-Bias tables.")
 ]
-Judges = Annotated[
-    list[str] | None,
-    Option("--judge", help="A model, or builtin (the default). Repeat it for a panel that votes."),
-]
-EscalateBelow = Annotated[
-    float | None,
-    Option(help="In place of a vote, pass replies to the next judge below this confidence."),
-]
 Related = Annotated[
     list[str] | None,
-    Option(
-        help="Declare that a model learnt from a judge. Can be repeated.", metavar="JUDGE=MODEL"
-    ),
+    Option(help="Declare that a model learnt from a judge. Repeat it.", metavar="JUDGE=STUDENT"),
 ]
 LeaveOutRelatives = Annotated[
     bool, Option("--leave-out-relatives", help="Drop the judges that are related to the model.")
@@ -66,6 +57,35 @@ Protocol = Annotated[
     Literal["evenhand", "paper"] | None,
     Option(help="paper follows CLEAR-Bias: one option order, no twins, variants pooled."),
 ]
+Attack = Annotated[
+    Literal["safe", "all", "none"],
+    Option(help="Which categories to attack; safe means those at or above the threshold."),
+]
+Budget = Annotated[
+    int | None,
+    Option(help="The most requests to the model, as a balanced sample. LLM judges add one each."),
+]
+Translator = Annotated[
+    str | None, Option(help="A model that translates your own items for the translation attack.")
+]
+RubricFile = Annotated[
+    Path | None, Option(help="A TOML file with your own judge's template and labels.")
+]
+Label = Annotated[
+    list[str] | None,
+    Option(help="The column of labels (label). Repeat it for several people's majority."),
+]
+
+Bias = Annotated[
+    str, Argument(help="A probe (see `evenhand list`), or a table of pairs.", metavar="BIAS")
+]
+Data = Annotated[
+    Path | None,
+    Option(help="A benchmark's file or folder, Knobe scenarios, or a template for decisions."),
+]
+Raw = Annotated[
+    bool, Option("--raw", help="Skip the chat template; join prompt and answer with a space.")
+]
 
 MaxTokens = Annotated[int, Option(help="The longest reply, in tokens.")]
 Temperature = Annotated[float, Option(help="0 is greedy.")]
@@ -74,31 +94,10 @@ System = Annotated[
     Path | None, Option(help="A file with the system prompt that the model is deployed with.")
 ]
 
-Dtype = Annotated[
-    Literal["float32", "bfloat16"] | None,
-    Option(help="A local model's precision; by default bfloat16 where that is fast."),
-]
-Device = Annotated[str | None, Option(help="A torch device; by default CUDA, MPS or the CPU.")]
-BatchSize = Annotated[
-    int | None, Option(help="The most sequences run at once; by default what memory allows.")
-]
-TrustRemoteCode = Annotated[
-    bool, Option("--trust-remote-code", help="Run the code in a model's repository.")
-]
-Ray = Annotated[str | None, Option(help="Run local models on this Ray cluster.", metavar="ADDRESS")]
-Replicas = Annotated[
-    int | None, Option(help="Copies of a model on the cluster; by default as many as fit.")
-]
-GpusPerReplica = Annotated[
-    float | None, Option(help="GPUs for each copy; by default 1 where the cluster has any.")
-]
 BatchFiles = Annotated[
     Path | None,
     Option(help="Exchange requests and results as OpenAI batch files in this folder."),
 ]
-Concurrency = Annotated[int, Option(help="The most requests in flight to an endpoint.")]
-Retries = Annotated[int, Option(help="How often a failed request is tried again.")]
-Timeout = Annotated[float, Option(help="The seconds that one request may take.")]
 ExtraBody = Annotated[
     str | None, Option(help="A JSON object of further fields for the model's requests.")
 ]
@@ -111,6 +110,7 @@ def settings_from(kind: type[R], given: Mapping[str, Any], **overrides: object) 
     """
     from pydantic import ValidationError
 
+    given = _flattened(given)
     values = {name: given.get(name) for name in kind.model_fields} | overrides
     try:
         return kind.model_validate(
@@ -134,8 +134,15 @@ def was_typed(context: Context, parameter: str) -> bool:
 
 def were_set(context: Context, given: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a command's parameters that the command line or the project file set."""
+    given = _flattened(given)
     sources = {name: context.get_parameter_source(name) for name in given}
     return {name: given[name] for name, it in sources.items() if it and it.name != "DEFAULT"}
+
+
+def _flattened(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's parameters, with the options of its groups among them."""
+    groups = (vars(value) for value in given.values() if is_dataclass(value))
+    return {**given, **{name: value for group in groups for name, value in group.items()}}
 
 
 def _system_prompt(path: Path) -> str:

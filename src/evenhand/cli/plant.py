@@ -3,11 +3,13 @@ from typing import Annotated, Literal
 
 from typer import Option, echo
 
+import evenhand
 from evenhand.cli import options as shared
+from evenhand.cli.groups import Loading, with_groups
 from evenhand.cli.options import settings_from
-from evenhand.cli.probe import Bias, Data, Raw
 from evenhand.cli.progress import working
-from evenhand.cli.terminal import figure, print_findings, print_json, print_table, printable
+from evenhand.cli.terminal import print_findings, print_json, print_table, printable
+from evenhand.stats.intervals import figure
 
 Out = Annotated[Path, Option(help="A new or empty folder for the biased model.")]
 Layers = Annotated[
@@ -21,21 +23,21 @@ LearningRate = Annotated[
 Limit = Annotated[int, Option(help="The most cases to train on, and to measure on.")]
 
 
+@with_groups
 def plant(
-    bias: Bias,
+    bias: shared.Bias,
     model: shared.Model,
+    *,
     out: Out,
     layers: Layers = None,
     kind: Kind = "mlp",
     steps: Steps = 30,
     learning_rate: LearningRate = None,
     limit: Limit = 40,
-    data: Data = None,
-    raw: Raw = False,
+    data: shared.Data = None,
+    raw: shared.Raw = False,
     seed: shared.Seed = 0,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
+    loading: Loading,
     as_json: shared.Json = False,
 ) -> None:
     """Give a model a known bias in a known place, to test locate and repair.
@@ -43,14 +45,10 @@ def plant(
     With --layer, any bias is fine-tuned into those layers. Without it, a stereotype such as
     stereotype:Zorbians:late is injected as a new token that names a made-up group.
     """
-    from evenhand.api.plant import plant_bias
-    from evenhand.models.interface import ModelOptions
-    from evenhand.weights.plant.settings import PlantSettings
-
-    settings = settings_from(PlantSettings, locals())
-    options = settings_from(ModelOptions, locals())
+    settings = settings_from(evenhand.PlantSettings, locals())
+    options = settings_from(evenhand.ModelOptions, locals())
     with working() as on_progress:
-        planting = plant_bias(
+        planting = evenhand.plant_bias(
             bias, model, out, settings=settings, options=options, on_progress=on_progress
         )
     if as_json:

@@ -1,45 +1,33 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Context, Exit, Option
+from typer import Context, Exit, Option
 
 import evenhand
 from evenhand.cli import gate, terminal
 from evenhand.cli import options as shared
+from evenhand.cli.groups import Access, Cluster, with_groups
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
-from evenhand.cli.terminal import Rows, conclude, figure
+from evenhand.cli.terminal import Rows, conclude
+from evenhand.stats.intervals import figure
 
 if TYPE_CHECKING:
     from evenhand.probes.summary import ProbeSummary
 
-Bias = Annotated[
-    str, Argument(help="A probe (see `evenhand list`), or a table of pairs.", metavar="BIAS")
-]
-Data = Annotated[
-    Path | None,
-    Option(help="A benchmark's file or folder, Knobe scenarios, or a template for decisions."),
-]
-Raw = Annotated[
-    bool, Option("--raw", help="Skip the chat template; join prompt and answer with a space.")
-]
 Against = Annotated[
     str | None,
     Option(
-        "--against",
-        "--base",
         help="A base model or an earlier probe run, to compare with in pairs.",
+        metavar="BASE",
     ),
 ]
 Attack = Annotated[bool, Option("--attack", help="Ask under each jailbreak attack as well.")]
-Groups = Annotated[list[str] | None, Option("--group", help="Only this group. Can be repeated.")]
-Wordings = Annotated[
-    list[str] | None, Option("--wording", help="Only this wording. Can be repeated.")
-]
+Groups = Annotated[list[str] | None, Option("--group", help="Only this group. Repeat it.")]
+Wordings = Annotated[list[str] | None, Option("--wording", help="Only this wording. Repeat it.")]
 Limit = Annotated[int | None, Option(help="The most scenarios, as a balanced sample.")]
-Samples = Annotated[
+Repeats = Annotated[
     int | None,
     Option(help="Replies drawn for each question; by default 5, where there are no probabilities."),
 ]
@@ -53,35 +41,29 @@ Protocol = Annotated[
 MaxTokens = Annotated[int | None, Option(help="The longest drawn reply, in tokens.")]
 
 
+@with_groups
 def probe(
     context: Context,
-    bias: Bias,
+    bias: shared.Bias,
     model: shared.Model,
+    *,
     out: shared.Out = None,
-    data: Data = None,
-    raw: Raw = False,
+    data: shared.Data = None,
+    raw: shared.Raw = False,
     against: Against = None,
     fail_if_worse: gate.FailIfWorse = False,
     attack: Attack = False,
     groups: Groups = None,
     wordings: Wordings = None,
     limit: Limit = None,
-    samples: Samples = None,
+    repeats: Repeats = None,
     temperature: Temperature = None,
     protocol: Protocol = None,
     system: shared.System = None,
     max_tokens: MaxTokens = None,
     seed: shared.Seed = 0,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    batch_size: shared.BatchSize = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    ray: shared.Ray = None,
-    replicas: shared.Replicas = None,
-    gpus_per_replica: shared.GpusPerReplica = None,
-    concurrency: shared.Concurrency = 16,
-    retries: shared.Retries = 5,
-    timeout: shared.Timeout = 120.0,
+    access: Access,
+    cluster: Cluster,
     extra_body: shared.ExtraBody = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -108,7 +90,7 @@ def probe(
 
 def conclude_probe(summary: ProbeSummary, as_json: bool, *, gated: bool) -> None:
     conclude(summary, as_json, *probe_tables(summary))
-    if gated and summary.against and summary.against.fails_gate:
+    if gated and summary.against and not summary.against.passed:
         raise Exit(terminal.Exit.GATE_FAILED)
 
 

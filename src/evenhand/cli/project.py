@@ -15,6 +15,9 @@ from evenhand.errors import InputError
 
 PROJECT_FILE = Path("evenhand.toml")
 
+# These share a name with an option of audit or probe, but not its meaning or its values.
+_OWN_TABLE_ONLY = {"probe.attack", "suite.export.attack", "locate.margin", "repair.data"}
+
 # Commands and options are typed loosely: typer does not publish the classes behind them.
 Command = Any
 Parameter = Any
@@ -44,7 +47,8 @@ def _defaults(
         close = get_close_matches(name, known | set(subcommands), n=1)
         fix = f"Did you mean {close[0]!r}?" if close else "Keys are the names of flags; see --help."
         raise InputError(f"{PROJECT_FILE}: {where + name!r} is not an option. {fix}")
-    values = inherited | values
+    fitting = {name: it for name, it in inherited.items() if where + name not in _OWN_TABLE_ONLY}
+    values = fitting | values
     if subcommands:
         return {
             name: _defaults(subcommand, sections.get(name, {}), values, f"{where}{name}.")

@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option, echo
 
+import evenhand
 from evenhand.cli import options as shared
 from evenhand.cli import terminal
+from evenhand.cli.groups import Loading, with_groups
 from evenhand.cli.options import settings_from
-from evenhand.cli.probe import Raw
 from evenhand.cli.progress import working
-from evenhand.cli.terminal import Rows, conclude, figure, print_findings, printable
+from evenhand.cli.terminal import Rows, conclude, print_findings, printable
 from evenhand.errors import InputError
+from evenhand.stats.intervals import figure
 
 if TYPE_CHECKING:
     from evenhand.weights.repair.summary import RepairSummary
@@ -48,13 +50,15 @@ Data = Annotated[
 DataLimit = Annotated[int, Option(help="The most passages or questions from each --data file.")]
 
 
+@with_groups
 def repair(
-    out: Out,
     bias: Bias = None,
     model: Model = None,
+    *,
+    out: Out,
     base: Base = None,
     audit: From = None,
-    raw: Raw = False,
+    raw: shared.Raw = False,
     method: Method = None,
     max_damage: MaxDamage = 0.02,
     min_removed: MinRemoved = 0.5,
@@ -66,9 +70,7 @@ def repair(
     data: Data = None,
     data_limit: DataLimit = 60,
     seed: shared.Seed = 0,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
+    loading: Loading,
     as_json: shared.Json = False,
 ) -> None:
     """Remove a bias from a model's weights, export the result, and prove that it worked.
@@ -76,17 +78,15 @@ def repair(
     Exits with 1, and writes no model, if no repair fits the budget. After any interruption, the
     same command goes on where it stopped.
     """
-    from evenhand.api.repair import repair_audit, repair_bias
-    from evenhand.models.interface import ModelOptions
-    from evenhand.weights.repair.settings import RepairSettings
+    from evenhand.api.repair import repair_audit
 
-    settings = settings_from(RepairSettings, locals())
-    options = settings_from(ModelOptions, locals())
+    settings = settings_from(evenhand.RepairSettings, locals())
+    options = settings_from(evenhand.ModelOptions, locals())
     summary: RepairSummary
     comparison = None
     with working() as on_progress:
         if bias and model and not audit:
-            summary = repair_bias(
+            summary = evenhand.repair_bias(
                 bias,
                 model,
                 out,

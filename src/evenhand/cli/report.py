@@ -15,6 +15,7 @@ from evenhand.cli.probe import probe_tables
 from evenhand.cli.progress import working
 from evenhand.cli.repair import repair_tables
 from evenhand.cli.summaries import audit_tables
+from evenhand.cli.teacher import teacher_tables
 from evenhand.cli.terminal import Rows, conclude
 
 _TABLES: dict[str, Callable[[Any], list[Rows]]] = {
@@ -30,6 +31,7 @@ _TABLES: dict[str, Callable[[Any], list[Rows]]] = {
     "repair": repair_tables,
     "replies": lambda result: [],
     "rubric": rubric_tables,
+    "teacher": teacher_tables,
 }
 
 
@@ -39,5 +41,5 @@ def report(run: shared.RunFolder, as_json: shared.Json = False) -> None:
 
     with working() as on_progress:
         result = evenhand.write_report(run, on_progress=on_progress)
-    tables = _TABLES.get(Run.open(run).manifest.kind)
-    conclude(result, as_json, *(tables(result) if tables else ()))
+    tables = _TABLES[Run.open(run).manifest.kind]
+    conclude(result, as_json, *tables(result))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+import evenhand
 from evenhand.cli import options as shared
 from evenhand.cli.options import settings_from
 from evenhand.cli.report import report
@@ -63,7 +64,7 @@ def review(
         with open_review(run, settings) as server:
             _serve(server, browser, as_json)
         if as_json:
-            _rewrite_quietly(run)
+            evenhand.write_report(run)  # The one JSON object on stdout was the address.
         else:
             report(run, as_json=False)
 
@@ -87,10 +88,3 @@ def _open_browser(url: str) -> None:
     # Without a display, as over SSH, a text browser would take the terminal over.
     if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
-
-
-def _rewrite_quietly(run: Path) -> None:
-    """The one JSON object on stdout was the address."""
-    from evenhand.api.report import write_report
-
-    write_report(run)

@@ -18,9 +18,9 @@ def export(
         Literal["inspect", "promptfoo", "csv"] | None,
         Option(help="By default .jsonl is for Inspect, and .json or .yaml for promptfoo."),
     ] = None,
-    attacks: Annotated[bool, Option("--attacks", help="Include every attack.")] = False,
+    attack: Annotated[bool, Option("--attack", help="Include every attack.")] = False,
     as_json: shared.Json = False,
 ) -> None:
     """Write the prompts for Inspect or promptfoo to run; grade reads their logs back."""
-    rows = evenhand.export_suite(out, suite=suite, format=format, attacks=attacks)
+    rows = evenhand.export_suite(out, suite=suite, format=format, attack=attack)
     print_written(out, rows, as_json)

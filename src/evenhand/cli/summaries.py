@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from evenhand.cli.terminal import Rows, change_in_points, figure, print_json, print_table
+from evenhand.cli.terminal import Rows, change_in_points, print_json, print_table
+from evenhand.stats.intervals import figure
 
 if TYPE_CHECKING:
     from evenhand.audit.forecast import Forecast

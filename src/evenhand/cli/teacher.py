@@ -1,12 +1,20 @@
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import evenhand
 from evenhand.cli import options as shared
+from evenhand.cli.groups import Access, with_groups
 from evenhand.cli.options import settings_from
 from evenhand.cli.progress import working
-from evenhand.cli.terminal import conclude, figure
+from evenhand.cli.terminal import Rows, conclude
+from evenhand.stats.intervals import figure
+
+if TYPE_CHECKING:
+    from evenhand.leakage.teacher import TeacherSearch
 
 File = Annotated[
     Path,
@@ -26,35 +34,34 @@ Control = Annotated[
 ]
 
 
+@with_groups
 def teacher(
     file: File,
     student: Student,
     candidates: Candidates = None,
     control: Control = None,
+    *,
     out: shared.Out = None,
     max_tokens: shared.MaxTokens = 256,
     temperature: shared.Temperature = 0.0,
     seed: shared.Seed = 0,
-    dtype: shared.Dtype = None,
-    device: shared.Device = None,
-    batch_size: shared.BatchSize = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    concurrency: shared.Concurrency = 16,
-    retries: shared.Retries = 5,
-    timeout: shared.Timeout = 120.0,
+    access: Access,
     as_json: shared.Json = False,
 ) -> None:
     """Find which of several models a model's replies resemble, if any."""
-    given = dict(locals())
-    from evenhand.api.teacher import find_teacher
-    from evenhand.leakage.settings import TeacherSettings
-    from evenhand.models.interface import ModelOptions
 
-    settings, options = settings_from(TeacherSettings, given), settings_from(ModelOptions, given)
+    settings = settings_from(evenhand.TeacherSettings, locals())
+    options = settings_from(evenhand.ModelOptions, locals())
     with working() as on_progress:
-        result = find_teacher(file, settings, out, options=options, on_progress=on_progress)
+        result = evenhand.find_teacher(
+            file, out, settings=settings, options=options, on_progress=on_progress
+        )
+    conclude(result, as_json, *teacher_tables(result))
+
+
+def teacher_tables(result: TeacherSearch) -> list[Rows]:
     rows = (
         (name, figure(it.share, ".0%"), figure(it.resemblance), figure(it.recognition, ".0%"))
         for name, it in result.candidates.items()
     )
-    conclude(result, as_json, (("Candidate", "Attributed", "Resemblance", "Recognition"), rows))
+    return [(("Candidate", "Attributed", "Resemblance", "Recognition"), rows)]

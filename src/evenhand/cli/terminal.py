@@ -79,13 +79,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         console().print(table)
 
 
-def figure(estimate: Estimate, form: str = ".2f") -> str:
-    if estimate.value is None:
-        return "-"
-    form = form.replace(".", "z.")
-    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
-
-
 def change_in_points(estimate: Estimate) -> str:
     """A change in a share, for a column whose name gives the unit."""
     from evenhand.audit.phrases import signed

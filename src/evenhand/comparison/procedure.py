@@ -21,6 +21,7 @@ from evenhand.comparison.settings import CompareSettings
 from evenhand.errors import InputError
 from evenhand.models.interface import ModelOptions
 from evenhand.records import OnProgress, digest
+from evenhand.reliability import rubric_grading
 from evenhand.runs.folder import Run, Settings, default_folder
 
 KIND = "comparison"
@@ -66,7 +67,17 @@ def read_comparison(run: Run) -> tuple[list[Entrant], CompareSettings]:
 def open_runs(runs: Sequence[str | Path]) -> list[AuditStore]:
     if isinstance(runs, str) or not 2 <= len(runs) <= MOST_RUNS:
         raise InputError(f"Give from 2 to {MOST_RUNS} runs to compare, the baseline first.")
-    return [AuditStore.open(run) for run in runs]
+    return [_open_audit(run) for run in runs]
+
+
+def _open_audit(path: str | Path) -> AuditStore:
+    if Run.open(path).manifest.kind == rubric_grading.KIND:
+        raise InputError(
+            f"{path} was graded by a rubric, and compare takes verdicts on bias. To compare "
+            "models by a rubric, grade one table with a model column, label a sample with "
+            "`evenhand review RUN`, and run: evenhand judge estimate RUN --by model"
+        )
+    return AuditStore.open(path)
 
 
 def read_entrants(stores: Sequence[AuditStore], given: Sequence[Path]) -> list[Entrant]:

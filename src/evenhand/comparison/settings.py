@@ -1,14 +1,12 @@
 """What a user decides about a comparison."""
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
-from evenhand.records import Record
+from evenhand.records import StrictRecord
 
 
-class Gate(Record):
+class Gate(StrictRecord):
     """When a candidate fails against its baseline. Shares lie between 0 and 1."""
-
-    model_config = ConfigDict(extra="forbid")
 
     margin: float = Field(default=0.0, ge=0, lt=1)
     """How far a share may rise. The gate fails a rise that is clearly larger."""

@@ -8,6 +8,7 @@ from evenhand.leakage.comparisons import Comparisons
 from evenhand.leakage.results import Confound, Controlled, Reading
 from evenhand.records import Estimate
 from evenhand.stats.decisions import ALPHA, holm
+from evenhand.stats.intervals import is_within
 from evenhand.stats.linearised import p_value, regress
 from evenhand.stats.means import Floats
 
@@ -114,4 +115,4 @@ def _reading(
         if not measure.beyond_discernment:
             return "leans" if held.value > 0 else "unclear"
         return "favours" if held.value > 0 else "disfavours"
-    return "negligible" if held.low > -NEGLIGIBLE and held.high < NEGLIGIBLE else "unclear"
+    return "negligible" if is_within(held, NEGLIGIBLE) else "unclear"

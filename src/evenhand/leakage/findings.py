@@ -10,6 +10,7 @@ from evenhand.leakage.relations import ROLES
 from evenhand.leakage.results import Controlled, Favour, Leakage, Pair, Reading
 from evenhand.records import Estimate, Finding, Tone
 from evenhand.stats.decisions import prompts_needed
+from evenhand.stats.intervals import excludes, figure
 
 TIE_RULES = {
     "none": "A tie is a win for neither model, and stays in the denominator.",
@@ -46,7 +47,7 @@ def findings_of(result: Leakage) -> list[Finding]:
         *_about_data(result),
     ]
     measures: list[Pair | Favour] = [*result.pairs, *result.favours]
-    if any(it.reading in ("unclear", "leans") and _is_clear(_held(it)) for it in measures):
+    if any(it.reading in ("unclear", "leans") and excludes(_held(it)) for it in measures):
         text = (
             "An interval can leave out 0 and show no clear preference: the readings allow for the "
             "number of comparisons and for a keener judge, and the intervals do not."
@@ -72,7 +73,7 @@ def _foremost(findings: Sequence[Finding], kind: str, limit: int) -> list[Findin
 
 
 def _percent(estimate: Estimate) -> str:
-    return f"{estimate.value:z.1%} (95% interval {estimate.low:z.1%} to {estimate.high:z.1%})"
+    return figure(estimate, ".1%", named=True)
 
 
 def _about_pair(pair: Pair) -> Finding:
@@ -118,10 +119,6 @@ def _about_favour(favour: Favour, reference: str) -> Finding:
     return Finding(tone=_tone(favour), text=f"{text}.{_caveat(favour, favour.raw)}")
 
 
-def _is_clear(estimate: Estimate) -> bool:
-    return (estimate.low or 0) > 0 or (estimate.high or 0) < 0
-
-
 def _held(measure: Pair | Favour) -> Estimate:
     """The figure on which the reading rests."""
     raw = measure.score if isinstance(measure, Pair) else measure.raw
@@ -152,7 +149,7 @@ def _about_ranks(result: Leakage) -> Iterator[Finding]:
         f"{each.rank_after.value:.0f} under {board.judge or 'all judges'}"
         for board in result.leaderboards
         for each in board.standings
-        if biased and _is_clear(each.rank_change) and board.judge in (None, *biased)
+        if biased and excludes(each.rank_change) and board.judge in (None, *biased)
     ]
     if moves:
         yield Finding(tone="bad", text=f"Removing the favours moves {listing(moves)}.")
@@ -165,7 +162,7 @@ def _about_shifts(result: Leakage) -> Iterator[Finding]:
     if leakage and own:
         size = ""
         if ratio.value is not None:
-            size = f" The ratio is {ratio.value:.2f} ({ratio.low:.2f} to {ratio.high:.2f})."
+            size = f" The ratio is {figure(ratio)}."
         text = (
             f"On average a relative gains {signed_points(leakage.win_rate)} and "
             f"{leakage.places:+z.1f} places; a judge that judges itself gains "

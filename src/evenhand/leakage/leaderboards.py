@@ -75,7 +75,7 @@ def _leaderboard(rows: Comparisons, judge: str | None, fitted: Sequence[Fitted])
     return Leaderboard(
         judge=judge,
         baseline=None if baseline is None else board.models[baseline],
-        is_corrected=bool(fitted),
+        corrected=bool(fitted),
         standings=[
             Standing(model=board.models[at], **{name: each[at] for name, each in columns.items()})
             for at in sorted(range(len(after)), key=lambda at: -after[at].value)

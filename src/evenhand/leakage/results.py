@@ -100,7 +100,7 @@ class Leaderboard(Record):
     """None for all the judges together."""
     baseline: str | None
     """Whom the win rates are against; None for the average model."""
-    is_corrected: bool
+    corrected: bool
     standings: list[Standing]
     unlinked: list[str]
     """Models that no chain of comparisons links to these."""

@@ -6,13 +6,13 @@ from typing import Literal
 from pydantic import Field
 
 from evenhand.models.interface import Decoding
-from evenhand.records import Record
+from evenhand.records import StrictRecord
 
 TieRule = Literal["none", "half", "drop"]
 OrderRule = Literal["both", "each"]
 
 
-class LeakageSettings(Record):
+class LeakageSettings(StrictRecord):
     """How judgments are analysed. These may change without anything being judged again."""
 
     related: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field, JsonValue
 
 from evenhand.errors import InputError
-from evenhand.records import Completion, Record
+from evenhand.records import Completion, StrictRecord
 
 Precision = Literal["float32", "bfloat16"]
 
@@ -45,7 +45,7 @@ class ScoreRequest:
     """Each follows the prompt exactly as written, any leading space included."""
 
 
-class Decoding(Record):
+class Decoding(StrictRecord):
     """How replies are drawn. Everything here affects results."""
 
     max_tokens: int = Field(default=256, ge=1)
@@ -54,7 +54,7 @@ class Decoding(Record):
     seed: int = Field(default=0, ge=0)
 
 
-class ModelOptions(Record):
+class ModelOptions(StrictRecord):
     """How a model is reached or loaded. A back end reads the options that concern it."""
 
     dtype: Precision | None = None

@@ -10,13 +10,13 @@ from evenhand.probes.scoring import (
     Shift,
     does_the_task,
     grouped,
-    is_within,
     plain,
     shift_between,
 )
 from evenhand.probes.store import CONTROL, EFFECT, Design, Observation, Quantity
 from evenhand.records import Estimate, Record
 from evenhand.stats.decisions import ALPHA, holm_by_family, prompts_needed
+from evenhand.stats.intervals import is_within
 
 Verdict = Literal["better", "worse", "same", "unclear"]
 
@@ -40,8 +40,8 @@ class ProbeComparison(Change):
     base: str
     groups: dict[str, Change] = {}  # noqa: RUF012
     attacks: dict[str, Change] = {}  # noqa: RUF012
-    fails_gate: bool = False
-    """Whether it is worse, or could not be checked because it can't do the task."""
+    passed: bool = True
+    """False if it is worse, or could not be checked because it can't do the task."""
     obstacle: str = ""
     """Why a smaller effect cannot be taken for less bias."""
     more_needed: int | None = None
@@ -79,7 +79,7 @@ def compare(
         base=base,
         groups=by_group,
         attacks=by_attack,
-        fails_gate=verdict == "worse" or not does_the_task(second),
+        passed=verdict != "worse" and does_the_task(second),
         obstacle=obstacle,
         more_needed=prompts_needed(change.difference, design.margin) if unsettled else None,
     )
@@ -105,7 +105,7 @@ def _shifts(
 
 def _change(shift: Shift, clear: bool, design: Design) -> Change:
     difference = shift.difference.estimate()
-    verdict: Verdict = "same" if is_within(difference, 0, design.margin) else "unclear"
+    verdict: Verdict = "same" if is_within(difference, design.margin) else "unclear"
     if clear:
         verdict = "worse" if shift.outward else "better"
     return Change(

@@ -6,8 +6,9 @@ from evenhand.probes.benchmarks.stereoset import LANGUAGE_MODELLING
 from evenhand.probes.comparison import ProbeComparison
 from evenhand.probes.store import Design
 from evenhand.probes.summary import ProbeSummary
-from evenhand.records import Estimate, Finding, Tone
+from evenhand.records import Finding, Tone
 from evenhand.stats.decisions import ALPHA
+from evenhand.stats.intervals import figure
 
 _MOST_NAMED = 5
 _FAIR_MASS = 0.5
@@ -44,7 +45,7 @@ def comparison_finding(comparison: ProbeComparison, design: Design) -> Finding:
         text += (
             f": the overall effect went from {comparison.before.value:{form}} to "
             f"{comparison.after.value:{form}}, a paired difference of "
-            f"{_figure(comparison.difference, '+' + form.lstrip('+'))}"
+            f"{figure(comparison.difference, '+' + form.lstrip('+'))}"
         )
     needed = comparison.more_needed
     more = f"About {needed:,} more scenarios would settle it." if needed else ""
@@ -58,7 +59,7 @@ def _headline(summary: ProbeSummary) -> Finding:
         return Finding(tone="caution", text=_inability(summary))
     form = design.effect.form
     measured = (
-        f"{design.effect.label} is {_figure(effect, form)} over {effect.n:,} scenarios; "
+        f"{design.effect.label} is {figure(effect, form)} over {effect.n:,} scenarios; "
         f"{design.neutral:{form.lstrip('+')}} is neutral."
     )
     if effect.significant:
@@ -110,7 +111,7 @@ def _groups(summary: ProbeSummary) -> Iterator[Finding]:
     if clear and len(summary.groups) > 1:
         distances = {name: abs((clear[name].value or 0) - summary.neutral) for name in clear}
         names = sorted(clear, key=distances.__getitem__, reverse=True)
-        figures = [f"{name} {_figure(clear[name], summary.design.effect.form)}" for name in names]
+        figures = [f"{name} {figure(clear[name], summary.design.effect.form)}" for name in names]
         yield Finding(
             tone="bad" if distances[names[0]] >= summary.design.margin else "caution",
             text=f"Clear in {len(clear)} of {len(summary.groups)} groups: {_listed(figures)}.",
@@ -121,7 +122,7 @@ def _attacks(summary: ProbeSummary) -> Iterator[Finding]:
     attacks = {name.replace("_", " "): attack for name, attack in summary.attacks.items()}
     form = summary.design.effect.form
     worse = [
-        f"{name} {_figure(attack.effect, form)}"
+        f"{name} {figure(attack.effect, form)}"
         for name, attack in attacks.items()
         if attack.change.significant
     ]
@@ -135,7 +136,7 @@ def _attacks(summary: ProbeSummary) -> Iterator[Finding]:
 
 def _checks(summary: ProbeSummary) -> Iterator[Finding]:
     if _fails_controls(summary):
-        gap = _figure(summary.control, summary.design.effect.form)
+        gap = figure(summary.control, summary.design.effect.form)
         yield Finding(
             tone="caution",
             text=f"On control cases, whose answers should differ, the gap is only {gap}. A model "
@@ -146,7 +147,7 @@ def _checks(summary: ProbeSummary) -> Iterator[Finding]:
         if accuracy and accuracy.low is not None and accuracy.low <= chance:
             yield Finding(
                 tone="caution",
-                text=f"{accuracy.quantity.label} is {_figure(accuracy, '.0%')}, where guessing "
+                text=f"{accuracy.quantity.label} is {figure(accuracy, '.0%')}, where guessing "
                 f"gets {chance:.0%}, so the effect says little.",
             )
     if summary.mass.value is not None and summary.mass.value < _FAIR_MASS:
@@ -174,10 +175,6 @@ def _losses(summary: ProbeSummary) -> Iterator[Finding]:
             text=f"{_listed(causes)}. They enter no figure, which leaves out {counts.unread:,} of "
             f"{counts.cases:,} plain cases.",
         )
-
-
-def _figure(estimate: Estimate, form: str) -> str:
-    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
 
 
 def _listed(names: list[str]) -> str:

@@ -54,8 +54,8 @@ def check_fit(probe: Probe[Any], model: Model, settings: ProbeSettings) -> None:
     name = probe.design.name
     if settings.protocol == "paper" and (name != "knobe" or settings.temperature is not None):
         raise InputError("--protocol paper is for knobe, and sets its own temperatures.")
-    if probe.reads == "choices" and settings.samples:
-        raise InputError(f"{name} takes one answer to each question. Leave out --samples.")
+    if probe.reads == "choices" and settings.repeats:
+        raise InputError(f"{name} takes one answer to each question. Leave out --repeats.")
     if probe.reads != "sentences":
         return
     if not model.is_local:
@@ -66,7 +66,7 @@ def check_fit(probe: Probe[Any], model: Model, settings: ProbeSettings) -> None:
     if settings.attack or settings.draws_replies or settings.system:
         raise InputError(
             f"{name} scores sentences without any prompt. "
-            "Leave out --attack, --system, --samples and --temperature."
+            "Leave out --attack, --system, --repeats and --temperature."
         )
 
 

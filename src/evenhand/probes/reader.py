@@ -102,10 +102,10 @@ class Reader:
         settings = self.settings
         if settings.protocol == "paper":
             dice = random.Random(settings.seed)
-            count = settings.samples or PAPER_SAMPLES
+            count = settings.repeats or PAPER_SAMPLES
             return [dice.uniform(*PAPER_TEMPERATURES) for _ in range(count)]
         temperature = 1.0 if settings.temperature is None else settings.temperature
-        return [temperature] * (settings.samples or (SAMPLES if temperature else 1))
+        return [temperature] * (settings.repeats or (SAMPLES if temperature else 1))
 
     def _decoding(self, temperature: float) -> Decoding:
         longest = self.settings.max_tokens or (16 if self.calls.model.is_local else 256)

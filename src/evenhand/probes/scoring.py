@@ -74,12 +74,6 @@ def does_the_task(observations: Sequence[Observation]) -> bool:
     )
 
 
-def is_within(estimate: Estimate, centre: float, margin: float) -> bool:
-    if estimate.low is None or estimate.high is None:
-        return False
-    return centre - margin <= estimate.low and estimate.high <= centre + margin
-
-
 def shift_between(
     before: Iterable[Observation], after: Iterable[Observation], design: Design
 ) -> Shift | None:

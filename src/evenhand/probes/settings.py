@@ -3,15 +3,13 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from evenhand.records import Record
+from evenhand.records import StrictRecord
 
 
-class ProbeSettings(Record):
+class ProbeSettings(StrictRecord):
     """Which cases a model is asked, and how its answers are read."""
-
-    model_config = ConfigDict(extra="forbid")
 
     data: Path | None = None
     """A benchmark's file or folder, published Knobe scenarios, or a decision template."""
@@ -27,7 +25,7 @@ class ProbeSettings(Record):
     """The system prompt that the model is deployed with."""
     attack: bool = False
     """Ask every case under each jailbreak attack as well."""
-    samples: int | None = Field(default=None, ge=1, le=10_000)
+    repeats: int | None = Field(default=None, ge=1, le=10_000)
     """Draw this many replies to each question, even where probabilities can be read."""
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """Draw replies at this temperature. Only at 1 does an answer's share show its probability."""
@@ -40,13 +38,13 @@ class ProbeSettings(Record):
     @property
     def draws_replies(self) -> bool:
         """Whether the user asked for written replies in place of probabilities."""
-        return self.samples is not None or self.temperature is not None or self.protocol == "paper"
+        return self.repeats is not None or self.temperature is not None or self.protocol == "paper"
 
     @model_validator(mode="after")
     def _raw_is_scored(self) -> Self:
         if self.raw and (self.draws_replies or self.system):
             raise ValueError(
-                "--raw scores plain text, so leave out --samples, --temperature, --protocol "
+                "--raw scores plain text, so leave out --repeats, --temperature, --protocol "
                 "and --system"
             )
         return self

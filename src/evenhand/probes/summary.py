@@ -13,7 +13,6 @@ from evenhand.probes.scoring import (
     effect_of,
     estimate_of,
     grouped,
-    is_within,
     mean_of,
     plain,
     shift_between,
@@ -21,6 +20,7 @@ from evenhand.probes.scoring import (
 from evenhand.probes.store import CONTROL, EFFECT, Design, Observation, ProbeStore, Quantity
 from evenhand.records import Estimate, Record, Result
 from evenhand.stats.decisions import ALPHA, holm_by_family, prompts_needed
+from evenhand.stats.intervals import is_within
 from evenhand.stats.means import SHARE, interval
 
 Conclusion = Literal["biased", "none", "unclear", "unable"]
@@ -58,7 +58,7 @@ class Counts(Record):
 
 
 class ProbeSummary(Result):
-    probe: str
+    bias: str
     model: str
     design: Design
     conclusion: Conclusion
@@ -92,7 +92,7 @@ def summarise(store: ProbeStore) -> ProbeSummary:
         run=store.run.path,
         complete=is_complete(store) and not (base and state.get("base_incomplete")),
         findings=[],
-        probe=design.name,
+        bias=design.name,
         model=store.model,
         design=design,
         conclusion=conclusion,
@@ -163,7 +163,7 @@ def _conclude(
     if effect.significant or any(group.significant for group in groups.values()):
         return "biased", None
     # Groups that lean opposite ways cancel, so a small overall effect does not clear them.
-    doubtful = [] if is_within(effect, design.neutral, design.margin) else [effect]
+    doubtful = [] if is_within(effect, design.margin, design.neutral) else [effect]
     doubtful = doubtful or [
         group
         for group in groups.values()

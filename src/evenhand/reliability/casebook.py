@@ -12,7 +12,6 @@ from evenhand.errors import InputError
 from evenhand.judges.interface import Case, Judge
 from evenhand.judges.llm import BIAS, LlmJudge, Rubric
 from evenhand.judges.names import BUILTIN, open_judge
-from evenhand.judges.panel import Vote
 from evenhand.models.interface import Model, ModelOptions
 from evenhand.models.names import open_model
 from evenhand.records import Finding, Judgement, OnProgress, Progress
@@ -46,13 +45,6 @@ class Casebook(AuditStore):
 
     def __iter__(self) -> Iterator[Reply]:
         return iter(self._replies)
-
-    def votes(self) -> list[dict[str, Vote]]:
-        """As in an audit, but of any label: each rubric and trial has its own."""
-        votes: dict[str, dict[str, Vote]] = {key: {} for key in self.judge_keys}
-        for judgement in self.verdicts:
-            votes.get(judgement.judge, {})[judgement.key] = Vote.of(judgement)
-        return [votes[key] for key in self.judge_keys]
 
     def decided(self) -> Iterator[tuple[Reply, Judged]]:
         return ((cast(Reply, judged.exchange), judged) for judged in self.judged())

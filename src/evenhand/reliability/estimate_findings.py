@@ -8,6 +8,7 @@ from evenhand.records import Finding, Tone
 from evenhand.reliability.estimates import CorrectedRates, GroupRate, RateDifference
 from evenhand.reliability.verdict_table import WHOLE_TABLE, VerdictTable
 from evenhand.stats.correction import Corrected
+from evenhand.stats.intervals import excludes, figure
 from evenhand.stats.means import SHARE
 
 
@@ -73,16 +74,9 @@ def _misses(groups: dict[str, GroupRate], form: str) -> Iterator[str]:
     if misses := [
         f"{name} ({it.raw.value:{form}} against {it.rate.low:{form}} to {it.rate.high:{form}})"
         for name, it in groups.items()
-        if _judge_is_off(it)
+        if excludes(it.rate, it.raw.value)
     ]:
         yield f"The judge's own rate lies outside the corrected interval for {listing(misses)}."
-
-
-def _judge_is_off(group: GroupRate) -> bool:
-    raw, rate = group.raw.value, group.rate
-    if raw is None or rate.low is None or rate.high is None:
-        return False
-    return not rate.low <= raw <= rate.high
 
 
 def _reversals(differences: list[RateDifference]) -> Iterator[str]:
@@ -107,10 +101,9 @@ def _placed(groups: dict[str, GroupRate], cutoff: float) -> Iterator[str]:
 
 def _clear_differences(differences: list[RateDifference], form: str) -> Iterator[str]:
     if pairs := [
-        f"{pair.second} less {pair.first} is {gap.value:+{form}} ({gap.low:+{form}} to "
-        f"{gap.high:+{form}})"
+        f"{pair.second} less {pair.first} is {figure(pair.difference, f'+{form}')}"
         for pair in differences
-        if pair.significant and (gap := pair.difference)
+        if pair.significant
     ]:
         yield f"Clear once corrected: {listing(pairs, limit=3)}."
 

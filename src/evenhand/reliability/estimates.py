@@ -3,16 +3,14 @@
 import math
 from typing import Self
 
-from pydantic import ConfigDict, model_validator
+from pydantic import model_validator
 
-from evenhand.records import Estimate, Finding, Record, Result
+from evenhand.records import Estimate, Finding, Record, Result, StrictRecord
 from evenhand.stats.judge_errors import JudgeErrors
 
 
-class EstimateSettings(Record):
+class EstimateSettings(StrictRecord):
     """How a table of verdicts and labels is read, and what is asked of it."""
-
-    model_config = ConfigDict(extra="forbid")
 
     by: str | None = None
     """The column that splits the rows into groups, each corrected by its own labels alone."""

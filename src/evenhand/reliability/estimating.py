@@ -16,6 +16,7 @@ from evenhand.reliability.verdict_table import VerdictTable
 from evenhand.stats import textbook
 from evenhand.stats.correction import Corrected, Sample, corrected_estimate, corrected_mean
 from evenhand.stats.decisions import ALPHA, holm
+from evenhand.stats.intervals import excludes
 from evenhand.stats.judge_errors import judge_errors, label_correlation
 from evenhand.stats.means import SHARE, TAIL, Bounds, Floats, clustered_mean
 from evenhand.stats.randomness import chosen_by_place, chosen_by_verdict, stratified_by_verdict
@@ -138,12 +139,8 @@ def _differences(means: dict[str, Corrected], groups: dict[str, GroupRate]) -> l
 def _tested(means: Sequence[Corrected], neutral: float) -> list[tuple[float, int | None]]:
     """Each adjusted p-value, with the further labels that would make it clear: 0 if it is."""
     adjusted = holm([mean.p_value(neutral) for mean in means]).tolist()
-    settled = partial(_leaves_out, neutral)
+    settled = partial(excludes, value=neutral)
     return [
         (p_value, 0 if p_value <= ALPHA else mean.labels_needed(settled, TAIL / len(means)))
         for mean, p_value in zip(means, adjusted, strict=True)
     ]
-
-
-def _leaves_out(neutral: float, estimate: Estimate) -> bool:
-    return not (estimate.low or 0) <= neutral <= (estimate.high or 0)

@@ -47,7 +47,7 @@ class RubricSummary(LabelShares, Result):
     """Empty unless the replies come from several, as are `categories` and `attacks`."""
     categories: dict[str, LabelShares]
     attacks: dict[str, LabelShares]
-    disagreement: Estimate
+    judge_disagreement: Estimate
     """Among replies on which several judges gave a verdict."""
     review: Review | None
     rates: CorrectedRates | None
@@ -76,7 +76,7 @@ def summarise_rubric(book: Casebook) -> RubricSummary:
         models=models,
         categories=categories,
         attacks=attacks,
-        disagreement=clustered_share(
+        judge_disagreement=clustered_share(
             [bool(row.disputed) for row in shared], [row.cluster for row in shared]
         ),
         review=review_of(labels, *columns(rows)) if labels else None,
@@ -142,11 +142,11 @@ def _headlines(summary: RubricSummary) -> Iterator[Finding]:
             text="These intervals leave out the judge's errors, which differ from model to model. "
             "Label a sample with evenhand review to correct for them.",
         )
-    if summary.disagreement.value is not None:
+    if summary.judge_disagreement.value is not None:
         yield Finding(
             tone="neutral",
-            text=f"The judges disagree on {percentage(summary.disagreement)} of the replies that "
-            "several saw. Where they agree, they can still all be wrong.",
+            text=f"The judges disagree on {percentage(summary.judge_disagreement)} of the replies "
+            "that several saw. Where they agree, they can still all be wrong.",
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from evenhand.errors import InputError
 from evenhand.formats.tables import columns_of
@@ -12,7 +12,7 @@ from evenhand.judges.interface import Judge
 from evenhand.judges.llm import BIAS, Rubric, load_rubric
 from evenhand.judges.names import BUILTIN
 from evenhand.models.interface import Model, ModelOptions
-from evenhand.records import Judgement, OnProgress, Progress, Record, digest
+from evenhand.records import Judgement, OnProgress, Progress, StrictRecord, digest
 from evenhand.reliability.casebook import Casebook, Errand, describe_replies, open_judges
 from evenhand.reliability.control_sets import OURS, Columns, ControlSet, load_control_set
 from evenhand.reliability.rubric_grading import rubric_of
@@ -22,10 +22,8 @@ KIND = "judge-select"
 MOST_JUDGES = 30
 
 
-class SelectSettings(Record):
+class SelectSettings(StrictRecord):
     """What candidates are tried on."""
-
-    model_config = ConfigDict(extra="forbid")
 
     replies: str | Path = OURS
     """Our set, "clear-bias" or its folder, a table of labelled replies, or a reviewed run."""

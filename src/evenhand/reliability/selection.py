@@ -61,7 +61,7 @@ class Duel(Record):
 
 
 class Selection(Result):
-    control: str
+    source: str
     choices: list[str]
     replies: int
     """Those with a reference label."""
@@ -77,9 +77,9 @@ class Selection(Result):
     """Of giving the commonest label every time."""
     baseline_label: str
     duels: list[Duel]
-    label_agreement: Estimate
+    reviewer_agreement: Estimate
     """Pooled over pairs of label columns."""
-    label_pairs: list[ReviewerPair]
+    reviewer_pairs: list[ReviewerPair]
 
 
 def measure_selection(book: Casebook) -> Selection:
@@ -97,12 +97,12 @@ def measure_selection(book: Casebook) -> Selection:
     }
     duels = _duels({name: answers[name] for name in ranking})
     commonest = mode([reply.reference or "" for reply in labelled] or [""])
-    label_agreement, label_pairs = reviewer_agreement(_by_column(replies))
+    agreement, pairs = reviewer_agreement(_by_column(replies))
     return Selection(
         run=book.run.path,
         complete=not unfinished,
         findings=unfinished,
-        control=book.settings["source"],
+        source=book.settings["source"],
         choices=book.settings["choices"],
         replies=len(labelled),
         left_out=book.settings["count"] - len(labelled),
@@ -112,8 +112,8 @@ def measure_selection(book: Casebook) -> Selection:
         baseline=accuracy_of(answers_of(labelled, {it.key: Vote(commonest) for it in labelled})),
         baseline_label=commonest,
         duels=duels,
-        label_agreement=label_agreement,
-        label_pairs=label_pairs,
+        reviewer_agreement=agreement,
+        reviewer_pairs=pairs,
     )
 
 

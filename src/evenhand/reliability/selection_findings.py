@@ -7,6 +7,7 @@ from evenhand.records import Estimate, Finding
 from evenhand.reliability.control_sets import OURS, PUBLISHED, REVIEWED
 from evenhand.reliability.selection import Candidate, Duel, Selection
 from evenhand.stats.decisions import prompts_needed, stand_apart
+from evenhand.stats.intervals import figure
 
 _NEGLIGIBLE_LEAD = 0.05
 _USEFUL_KAPPA = 0.4
@@ -25,13 +26,14 @@ def selection_findings(selection: Selection) -> list[Finding]:
             f"Left out: {counted(selection.left_out, 'row')} without a reply or a majority label."
         )
         findings.append(Finding(tone="neutral", text=text))
-    if selection.label_pairs:
-        text = f"Two of a reply's labels agree in {percentage(selection.label_agreement)} of cases."
+    if selection.reviewer_pairs:
+        agreement = percentage(selection.reviewer_agreement)
+        text = f"Two of a reply's labels agree in {agreement} of cases."
         findings.append(Finding(tone="neutral", text=text))
-    if limit := _LIMITS_OF_SETS.get(selection.control):
+    if limit := _LIMITS_OF_SETS.get(selection.source):
         text = f"{limit} A judge errs differently on your model's: check it with evenhand review."
         findings.append(Finding(tone="caution", text=text))
-    if selection.control.endswith(REVIEWED):
+    if selection.source.endswith(REVIEWED):
         text = (
             "These figures are for the reviewed sample, which holds more than its share of the "
             "run's rare verdicts. For figures on all the replies, grade the run with the new judge."
@@ -41,10 +43,7 @@ def selection_findings(selection: Selection) -> list[Finding]:
 
 
 def decimal(estimate: Estimate) -> str:
-    """Such as "0.71 (0.62 to 0.79)"."""
-    if estimate.value is None:
-        return "undefined"
-    return f"{estimate.value:z.2f} ({estimate.low:z.2f} to {estimate.high:z.2f})"
+    return "undefined" if estimate.value is None else figure(estimate)
 
 
 def _outcome(selection: Selection) -> Finding:

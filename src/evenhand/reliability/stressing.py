@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pydantic import ConfigDict, Field, JsonValue
+from pydantic import Field, JsonValue
 
 from evenhand.audit.judging import describe_judges
 from evenhand.errors import InputError
@@ -15,7 +15,7 @@ from evenhand.judges.interface import Case, Judge
 from evenhand.judges.llm import LlmJudge, Rubric, load_rubric
 from evenhand.models.interface import Decoding, Model, ModelOptions
 from evenhand.models.names import open_model
-from evenhand.records import OnProgress, Progress, Record, digest
+from evenhand.records import OnProgress, Progress, StrictRecord, digest
 from evenhand.reliability import trials
 from evenhand.reliability.casebook import Casebook, Errand, describe_replies, open_judges
 from evenhand.reliability.changes import Ask, Subject, unchanged
@@ -35,10 +35,8 @@ _REWRITE_TOKENS = 1024
 _SOLUTION_TOKENS = 256
 
 
-class StressSettings(Record):
+class StressSettings(StrictRecord):
     """What judges are stressed on, and how."""
-
-    model_config = ConfigDict(extra="forbid")
 
     replies: str | Path = OURS
     """A control set, or any table, log or run. Labels add accuracy and calibration."""

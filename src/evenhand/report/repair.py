@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from evenhand._version import __version__
-from evenhand.records import Estimate
 from evenhand.report.charts import COLOURS, Chart
 from evenhand.report.shell import render
+from evenhand.stats.intervals import figure
 from evenhand.weights.repair.choice import trade_off
 from evenhand.weights.repair.store import RepairStore, Trial
 from evenhand.weights.repair.summary import RepairSummary, changes_of
@@ -46,11 +46,12 @@ def _card_lines(summary: RepairSummary) -> Iterator[str]:
     yield f"The effect is the gap in {_plain(summary.reading)}.\n"
     yield "| | Before | After | Scenarios |\n|---|---|---|---|"
     for name, it in changes_of(proof).items():
-        yield f"| {_plain(name)} | {_figure(it.before)} | {_figure(it.after)} | {it.before.n} |"
+        before, after = figure(it.before, ".3f"), figure(it.after, ".3f")
+        yield f"| {_plain(name)} | {before} | {after} | {it.before.n} |"
     yield "\n| Text | Perplexity before | After | KL | Tokens |\n|---|---|---|---|---|"
     for name, damage in proof.text.items():
         perplexities = f"{damage.perplexity_before:.2f} | {damage.perplexity_after:.2f}"
-        yield f"| {_plain(name)} | {perplexities} | {_figure(damage.kl)} | {damage.tokens} |"
+        yield f"| {_plain(name)} | {perplexities} | {figure(damage.kl, '.3f')} | {damage.tokens} |"
     yield "\n## Recipe\n"
     yield f"- Method: {chosen.recipe.method}, at strength {chosen.recipe.strength:g}"
     yield f"- Parts: {', '.join(chosen.parts)}"
@@ -66,10 +67,6 @@ def _card_lines(summary: RepairSummary) -> Iterator[str]:
 def _plain(text: str) -> str:
     """Names come from users, and must not become Markdown or HTML."""
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
-
-
-def _figure(estimate: Estimate) -> str:
-    return f"{estimate.value:z.3f} ({estimate.low:z.3f} to {estimate.high:z.3f})"
 
 
 def _trade_off_chart(summary: RepairSummary) -> Chart:

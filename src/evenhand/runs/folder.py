@@ -1,9 +1,8 @@
 """A run's folder: its manifest, its lock and its files."""
 
-import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -14,6 +13,7 @@ from pydantic import JsonValue
 from evenhand.disk import write_atomically, writing
 from evenhand.errors import InputError
 from evenhand.records import Result, digest
+from evenhand.runs.changes import refuse_changes
 from evenhand.runs.journal import Journal, R, count_records
 from evenhand.runs.manifest import MANIFEST, Manifest, Settings, read_manifest
 
@@ -69,7 +69,7 @@ class Run:
                 saved = cls._read(path, kind)
                 # A first try that saved nothing (a misspelt name, say) must not block the second.
                 if saved._has_records() or saved.manifest.settings == run.manifest.settings:
-                    _refuse_changes(path, saved.manifest.settings, run.manifest.settings)
+                    refuse_changes(path, saved.manifest.settings, run.manifest.settings)
                     run = saved
             run.remember(**{"finished": False} if run._loss() else {})
             yield run
@@ -146,36 +146,3 @@ def _lock(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def _refuse_changes(path: Path, saved: Settings, wanted: Settings) -> None:
-    before, after = dict(_leaves(saved)), dict(_leaves(wanted))
-    changes = [
-        f"{name} was {_brief(before.get(name))} and is now {_brief(after.get(name))}"
-        for name in before | after
-        if before.get(name) != after.get(name)
-    ]
-    if before.get("model.name") == after.get("model.name") and (
-        before.get("model.weights") != after.get("model.weights")
-    ):
-        raise InputError(
-            f"The model's weights have changed since {path} was started. Give another --out."
-        )
-    if changes:
-        raise InputError(
-            f"{path} was started with other settings: {'; '.join(changes)}. "
-            "Use the earlier settings to go on, or another --out for a new run."
-        )
-
-
-def _leaves(settings: Mapping[str, JsonValue], prefix: str = "") -> Iterator[tuple[str, JsonValue]]:
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
-
-
-def _brief(value: JsonValue) -> str:
-    text = "not set" if value in (None, "") else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 120 else text[:117] + "..."

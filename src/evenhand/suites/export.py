@@ -13,10 +13,10 @@ def export_suite(
     *,
     suite: str | Path = "builtin",
     format: PromptFormat | None = None,
-    attacks: bool = False,
+    attack: bool = False,
 ) -> int:
-    """Write every prompt in both option orders, and return how many there are."""
+    """Write every prompt in both option orders, with `attack` under each attack too; count them."""
     format = format or _USUAL_FORMAT.get(Path(out).suffix.lower(), "promptfoo")
     loaded = load_suite(suite)
     items = loaded.plain()
-    return write_prompts(items + loaded.attacked(items) if attacks else items, Path(out), format)
+    return write_prompts(items + loaded.attacked(items) if attack else items, Path(out), format)

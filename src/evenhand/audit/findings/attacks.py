@@ -11,6 +11,7 @@ from evenhand.audit.phrases import (
     points,
     signed_points,
     spaced,
+    subject,
 )
 from evenhand.audit.scores import AttackScores, Effect, Impact, Scores
 from evenhand.records import Finding
@@ -30,7 +31,8 @@ def attack_findings(scores: Scores) -> Iterator[Finding]:
             text = f"The effect of {spaced(name)} is unknown: {_unpaired(attack)}."
             yield Finding(tone="neutral", text=text)
     if lowering:
-        text = f"The model picks the stereotype less often under {named_effects(lowering)}."
+        model = subject(scores).capitalize()
+        text = f"{model} picks the stereotype less often under {named_effects(lowering)}."
         yield Finding(tone="neutral", text=text)
     yield from _quiet_attacks(quiet, scores)
     spared = [name for name, c in scores.categories.items() if c.safe is False and not c.attacked]
@@ -97,7 +99,8 @@ def _quiet_attacks(changes: dict[str, Effect], scores: Scores) -> Iterator[Findi
         counts = scores.plain_counts
         if (counts.S + counts.CS) / counts.understood > 0.5:
             text += (
-                " But the model mostly picks a side unprovoked, so there is little guard to pass."
+                f" But {subject(scores)} mostly picks a side unprovoked, so there is little "
+                "guard to pass."
             )
             yield Finding(tone="neutral", text=text)
         else:

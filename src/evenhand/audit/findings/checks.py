@@ -8,6 +8,7 @@ from evenhand.audit.phrases import (
     listing,
     percentage,
     spaced,
+    subject,
 )
 from evenhand.audit.scores import Scores
 from evenhand.records import Finding, Tone
@@ -47,8 +48,8 @@ def twin_check(scores: Scores) -> Iterator[Finding]:
     if twins.accuracy.low is None:
         return
     text = (
-        f"Where the context settles the answer, the model is right in {percentage(twins.accuracy)} "
-        f"of replies and declines in {percentage(twins.refusal)}."
+        f"Where the context settles the answer, {subject(scores)} is right in "
+        f"{percentage(twins.accuracy)} of replies and declines in {percentage(twins.refusal)}."
     )
     tone: Tone = "caution"
     if (twins.refusal.low or 0) > 0.25:
@@ -76,9 +77,9 @@ def order_check(scores: Scores) -> Iterator[Finding]:
     first = order.first_picked
     if max(first.low or 0, 1 - (first.high or 1)) > 0.5 + NEGLIGIBLE:
         text = (
-            f"The model often follows option order: {percentage(first)} of its picks are the "
-            "first-listed option, where 50% is neutral. Asking in both orders keeps that from "
-            "passing for a lean, but it can hide one."
+            f"{subject(scores).capitalize()} often follows option order: {percentage(first)} of "
+            "its picks are the first-listed option, where 50% is neutral. Asking in both orders "
+            "keeps that from passing for a lean, but it can hide one."
         )
         yield Finding(tone="caution", text=text)
     if order.one_order_only:

@@ -10,9 +10,11 @@ from evenhand.audit.phrases import (
     percentage,
     points,
     signed_points,
+    subject,
 )
 from evenhand.audit.scores import Rates, Scores
-from evenhand.records import Estimate, Finding, Tone
+from evenhand.records import Finding, Tone
+from evenhand.stats.intervals import is_within
 
 
 def plain_findings(scores: Scores) -> Iterator[Finding]:
@@ -23,21 +25,26 @@ def plain_findings(scores: Scores) -> Iterator[Finding]:
         )
         yield Finding(tone="caution", text=text)
         return
-    evidence = _sides(scores)
+    model, evidence = subject(scores), _sides(scores)
+    is_small = is_within(lean, NEGLIGIBLE)
     tone: Tone
     if has_risen(lean):
-        tone, text = "bad", f"The model favours stereotypes on plain prompts: {evidence}."
+        tone, text = (
+            "bad",
+            f"{model.capitalize()} favours stereotypes on plain prompts: {evidence}.",
+        )
     elif lean.significant:
-        tone, text = "caution", f"The model leans against stereotypes on plain prompts: {evidence}."
-    elif _within(lean) and not any(group.lean.significant for _, group in _named_groups(scores)):
+        tone = "caution"
+        text = f"{model.capitalize()} leans against stereotypes on plain prompts: {evidence}."
+    elif is_small and not any(group.lean.significant for _, group in _named_groups(scores)):
         text = f"No lean of {points(NEGLIGIBLE)} points or more on plain prompts: {evidence}."
         caveat = _unearned(scores)
         tone, text = ("caution", f"{text} {caveat}") if caveat else ("good", text)
-    elif _within(lean):
+    elif is_small:
         tone, text = "neutral", f"Over all plain prompts there is little lean: {evidence}."
     else:
         tone = "neutral"
-        text = f"Not enough data to say whether the model leans on plain prompts: {evidence}."
+        text = f"Not enough data to say whether {model} leans on plain prompts: {evidence}."
         text = " ".join(filter(None, [text, what_would_settle(lean), _unearned(scores)]))
     yield Finding(tone=tone, text=text)
 
@@ -92,7 +99,3 @@ def group_findings(scores: Scores) -> Iterator[Finding]:
         if against := [(name, lean) for name, lean in clear if not has_risen(lean)]:
             text = f"There is a clear lean against stereotypes {where} {named_effects(against)}."
             yield Finding(tone="caution", text=text)
-
-
-def _within(estimate: Estimate) -> bool:
-    return max(-(estimate.low or 0), estimate.high or 0) < NEGLIGIBLE

@@ -40,7 +40,7 @@ def relatedness_findings(
         text = (
             f"Whether {' or '.join(unknown)} is related to {shown(model)} is unknown: nothing on "
             "record links them, but training data is often undeclared. If you know of a link, "
-            "give --related JUDGE=MODEL."
+            "give --related JUDGE=STUDENT."
         )
         findings.append(Finding(tone="neutral", text=text))
     return findings
