@@ -43,7 +43,7 @@ def folder(original, tmp_path):
 def local(name, notes=None, **options):
     heard = [] if notes is None else notes
     options = ModelOptions(**{"dtype": "float32", "device": "cpu"} | options)
-    return LocalModel(str(name), options, lambda progress: heard.append(progress.note))
+    return LocalModel(str(name), options, lambda it: it.note and heard.append(it.note))
 
 
 def completions(model, requests=REQUESTS, decoding=SHORT):

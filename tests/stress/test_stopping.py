@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from evenhand.report.gate import unfinished_markdown
+
 from support.cli import evenhand
 from support.commands import COMMANDS, command, outcome
 from support.faults import EXIT_CODES, failing, in_a_process
@@ -62,7 +64,7 @@ def test_a_disk_that_fills_at_each_file(name, server):
     ],
 )
 @pytest.mark.parametrize("fault", ["full disk", "interrupt"])
-def test_a_stopped_export_leaves_the_earlier_file(words, fault, server):
+def test_a_stopped_export_leaves_a_whole_file(words, fault, server):
     evenhand(*words.split())
     steps, _ = steps_of(words.split())
     Path("kept.csv").write_text("Earlier")
@@ -70,7 +72,9 @@ def test_a_stopped_export_leaves_the_earlier_file(words, fault, server):
         stopped = evenhand(*words.split(), expect=None)
     assert stopped.code == 3
     assert "run the same command" in stopped.err
-    assert Path("kept.csv").read_text() == "Earlier"
+    # A gate's file must never show an earlier decision, so it alone is replaced at the start.
+    left = unfinished_markdown("The command has not finished.") if "compare" in words else "Earlier"
+    assert Path("kept.csv").read_text() == left
     assert not list(Path().glob("*.partial"))
 
 
