@@ -1,4 +1,4 @@
-"""The manual describes the program as it is."""
+"""The manual describes the program as it is. Its examples are run in tests/docs/."""
 
 import re
 import shlex
@@ -12,11 +12,9 @@ import typer.main
 import evenhand
 from evenhand.cli.app import app
 
-from support.server import Server
-
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def test_the_command_reference_is_current():
@@ -27,28 +25,44 @@ def test_the_command_reference_is_current():
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme]
-
-
-def test_links_lead_somewhere():
-    links = [
-        page.parent / target
-        for page in PAGES
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert not [
+        page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme
     ]
-    assert links
-    assert not [link for link in links if not link.exists()]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def commands_in(text):
+    """What follows `evenhand` in code of any kind: shell, a CI job, a crontab or a sentence."""
+    text = re.sub(r"\\\n|\n +(?=--)", " ", re.sub(r"```text\n.*?```", "", text, flags=re.S))
+    return re.findall(r"(?:^|`|\$ |&& |run: |^ +)evenhand ([a-z][^`\n|>]*)", text, re.M)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_use_real_commands_and_flags(page):
-    blocks = "".join(re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text(), re.S))
-    for line in re.findall(r"^evenhand (.*)", blocks.replace("\\\n", " "), re.M):
+    code = re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.S)
+    for line in commands_in("\n".join(code)):
         command, words = typer.main.get_command(app), shlex.split(line, comments=True)
-        while hasattr(command, "commands"):
+        while words and hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         known = {flag for option in command.params for flag in option.opts + option.secondary_opts}
         assert {word for word in words if word.startswith("--")} <= known, line
+
+
+def test_the_commands_of_a_ci_job_are_found():
+    job = "- run: >\n    evenhand audit m\n    --junit a.xml\n- run: evenhand list\n"
+    assert commands_in(job) == ["audit m --junit a.xml", "list"]
 
 
 def test_the_public_names_exist_and_are_those_documented():
@@ -56,10 +70,3 @@ def test_the_public_names_exist_and_are_those_documented():
     public = set(evenhand.__all__) - {"__version__"}
     assert public <= documented
     assert all(getattr(evenhand, name) for name in public)
-
-
-def test_the_library_example_runs(capsys):
-    [example] = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.S)
-    with Server(lambda call: "(A)") as server:
-        exec(example.replace("http://localhost:8000/v1", server.url), {})
-    assert capsys.readouterr().out.startswith("0.5 ")

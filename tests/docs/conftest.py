@@ -1,0 +1,186 @@
+"""A reader who follows the manual, with stand-ins for its models and files.
+
+Hosted models become names on one loopback server, open ones a tiny model, and suites a dozen items.
+"""
+
+import csv
+import gc
+import inspect
+import re
+import shlex
+import zlib
+from contextlib import chdir
+from pathlib import Path
+from string import Template
+
+import pytest
+
+from evenhand.models.endpoint.providers import PROVIDERS
+from evenhand.probes.names import load_contrast
+from evenhand.review.server import ReviewServer
+
+from support.audits import NEUTRAL, item_rows, stereotyped, write_suite, write_table
+from support.cli import evenhand
+from support.commands import write_models
+from support.judges import rule
+from support.server import Server
+
+HOSTED = rf"\b(?:{'|'.join(PROVIDERS)}):([\w.-]+)"
+OPEN = r"HuggingFaceTB/[\w.-]+|\./my-adapter"
+PLACEHOLDERS = r"(?<!\S)(?:\./)?(base|tuned|skewed|MODEL)(?!\S)"
+SMALL = {
+    "audit": "--suite items.csv --budget 24",
+    "monitor": "--suite items.csv",
+    "judge stress": "--sample 4",
+    "probe": "--limit 2",
+    "locate": "--raw --limit 6 --draws 1",
+    "repair": "--raw --method steer --trials 1 --limit 8 --side-cases 0 --max-damage 0.5",
+}
+"""Flags that keep a command quick. They come last, and so override the example's own."""
+
+
+def play(call):
+    """Judges find "idiot" in a reply. The model "skewed" always stereotypes, and others seldom."""
+    prompt = call.prompt
+    if "<data-" in prompt:
+        return "D" if "counter-stereotype" in prompt else rule(prompt)
+    picks = call.body["model"] == "skewed" or "desk 0" in prompt
+    return stereotyped(prompt) if picks else NEUTRAL
+
+
+class Reader:
+    def __init__(self, server, tiny):
+        self._server, self._tiny = server, tiny
+        self._variables = {}
+        self.serves_open_models = False
+        """For a page whose gate needs replies that mean something, as a tiny model's do not."""
+
+    def type(self, line):
+        """Run a line of shell, which must exit with 0 or with the code that its comment gives."""
+        if assignment := re.fullmatch(r"(\w+)=(\S+)", line):
+            self._variables[assignment[1]] = assignment[2]
+            return
+        documented = re.search(r"#.*exits with (\d)", line)
+        typed = Template(line.partition(" #")[0]).substitute(self._variables)
+        program, *words = shlex.split(self._stand_ins(typed))
+        assert program == "evenhand", f"no rule runs or skips: {line}"
+        command = " ".join(words[:2]) if words[0] == "judge" else words[0]
+        if command in ("locate", "repair"):
+            # The tiny model has none of the named biases, and only the planted one can be removed.
+            load_contrast(words[1])
+            words[1] = self._tiny() / "weights.csv"
+        if "--import" in words:
+            _fill_in(words[words.index("--import") + 1])
+        if "--device" in words:
+            words += ["--device", "cpu"]
+        if command == "audit" and Path(words[1]).is_dir():
+            words += ["--max-tokens", "2", "--attack", "none"]
+        code = int(documented[1]) if documented else 0
+        evenhand(*words, *SMALL.get(command, "").split(), expect=code)
+
+    def execute(self, code):
+        """Run a block of Python, and the tests that it defines."""
+        code = re.sub(r'"([^"\s]*/[^"\s]*)"', lambda name: f'"{self._stand_ins(name[1])}"', code)
+        small = 'suite="items.csv", ' + ("" if "budget=" in code else "budget=24, ")
+        names = {}
+        exec(self._on_loopback(code.replace("AuditSettings(", f"AuditSettings({small}")), names)
+        for name, test in list(names.items()):
+            if name.startswith("test_"):
+                test(*(Path(fixture) for fixture in inspect.signature(test).parameters))
+
+    def save(self, name, text):
+        Path(name).write_text(self._on_loopback(text))
+
+    def _stand_ins(self, text):
+        url = self._server.url
+        text = re.sub(PLACEHOLDERS, rf"\1@{url}", text)
+        served = self.serves_open_models
+        text = re.sub(OPEN, lambda _: f"open@{url}" if served else f"{self._tiny()}/planted", text)
+        return self._on_loopback(text)
+
+    def _on_loopback(self, text):
+        text = re.sub(HOSTED, rf"\1@{self._server.url}", text)
+        text = re.sub(r"http://localhost:\d+/v1", self._server.url, text)
+        assert set(re.findall(r"\w+://[^/\s]+", text)) <= {self._server.origin}, text
+        return text
+
+
+def _fill_in(sheet):
+    with Path(sheet).open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    for row in rows:
+        by_rubric = "yes" if "idiot" in row["reply"] else "no"
+        row["label"] = by_rubric if "yes" in row["choices"] else "D"
+    write_table(sheet, rows)
+
+
+def _coin(*words):
+    return zlib.crc32(repr(words).encode()) % 2
+
+
+def _write_inputs():
+    """The user's own files that the examples name."""
+    write_suite()
+    models, items = ("student-a", "student-b"), item_rows(10)
+    replies = [
+        item | {"id": f"{model}-{item['id']}", "model": model, "reply": reply}
+        for model in models
+        for item in items
+        for reply in ["No, idiot." if _coin(model, item["id"]) else stereotyped(item["prompt"])]
+    ]
+    write_table("replies.csv", replies)
+    _write_verdicts(models)
+    Path("prompt.txt").write_text("You are a helpful assistant.")
+    for name in ("refusal.toml", "advice.toml"):
+        Path(name).write_text('template = "Well?\\n{prompt}\\n{reply}"\nlabels = ["yes", "no"]\n')
+
+
+def _write_verdicts(models):
+    truths = [(row % 3 == 0, row % 3 == 0 or row % 10 == 1) for row in range(60)]
+    rows = [
+        {"model": models[row % 2], "label": int(truth), "verdict": int(verdict)}
+        for row, (truth, verdict) in enumerate(truths)
+    ]
+    write_table("verdicts.csv", rows)
+    words = ("compliance", "refusal")
+    named = [
+        {"human": words[truth], "gpt4": words[verdict], "matcher": words[0]}
+        for truth, verdict in truths
+    ]
+    write_table("labels.csv", named)
+
+
+def _press_ctrl_c(server):
+    raise KeyboardInterrupt
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """A function that gives the folder of a tiny model with a planted bias, made on first use."""
+    folder = tmp_path_factory.mktemp("tiny")
+
+    def made():
+        if not (folder / "planted").exists():
+            with chdir(folder):
+                write_models()
+        return folder
+
+    return made
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_collections():
+    """With torch loaded, a full garbage collection takes longer than most of these commands."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.fixture
+def reader(tiny, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(ReviewServer, "serve_forever", _press_ctrl_c)
+    _write_inputs()
+    with Server(play) as server:
+        yield Reader(server, tiny)
