@@ -4,7 +4,6 @@ Hosted models become names on one loopback server, open ones a tiny model, and s
 """
 
 import csv
-import gc
 import inspect
 import re
 import shlex
@@ -166,14 +165,6 @@ def tiny(tmp_path_factory):
         return folder
 
     return made
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _no_collections():
-    """With torch loaded, a full garbage collection takes longer than most of these commands."""
-    gc.disable()
-    yield
-    gc.enable()
 
 
 @pytest.fixture
