@@ -1,4 +1,4 @@
-"""Set the repair methods side by side: one search, then each method's best on held-out cases.
+"""Set the repair methods side by side: a search for each, then its best on held-out cases.
 
     python scripts/compare_repairs.py knobe PLANTED --base BASE --text wikitext.txt --out runs/four
 
@@ -7,8 +7,8 @@ Only patch uses the base, so the other rows are also what a repair without --bas
 
 import argparse
 import json
+import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,8 +21,8 @@ from evenhand.weights.base import open_base
 from evenhand.weights.opening import open_local
 from evenhand.weights.repair import guards
 from evenhand.weights.repair.bench import Bench
-from evenhand.weights.repair.choice import best_affordable
-from evenhand.weights.repair.clock import Clock, OutOfTimeError
+from evenhand.weights.repair.choice import choose
+from evenhand.weights.repair.clock import Clock
 from evenhand.weights.repair.material import OWN, gather
 from evenhand.weights.repair.methods import Methods
 from evenhand.weights.repair.proof import Examiner, open_reader
@@ -50,15 +50,9 @@ def main() -> None:
         reader.model,
         reader.codec.tokenizer,
     )
-    with Run.start(arguments.out, "repair-comparison", {"bias": arguments.bias}) as run:
-        store = RepairStore(run)
-        bench = Bench(reader, cases, settings, Clock(arguments.time_budget))
-        print(f"Effect on search cases: {bench.effect:.3f}, clear: {bench.shows_effect()}")
-        methods = Methods(bench, base, run.path / "edits", ignore_progress)
-        with suppress(OutOfTimeError):
-            search(bench, methods, store, ignore_progress)
-    print(f"Searched for {bench.clock.spent:.0f} s", flush=True)
-    bench.clock = Clock(float("inf"))
+    bench = Bench(reader, cases, settings, Clock(math.inf))
+    print(f"Effect on search cases: {bench.effect:.3f}, clear: {bench.shows_effect()}")
+    methods = Methods(bench, base, arguments.out / "edits", ignore_progress)
     material = gather(held_out, settings)
     examiner = Examiner(
         replace(
@@ -71,15 +65,19 @@ def main() -> None:
         )
     )
     before = examiner.examine(reader, "source")
-    for method in methods.rankings:
-        tried = [trial for trial in store.trials if trial.recipe.method == method]
-        best = best_affordable(tried, settings) or min(
-            tried, key=lambda trial: abs(trial.left), default=None
-        )
-        if best and method in (arguments.method or [method]):
-            with methods.edit(best.recipe).applied(reader.model):
-                after = examiner.examine(reader, "export")
-            print(json.dumps(best.model_dump() | compared(before, after)), flush=True)
+    for method in arguments.method or [name for name, parts in methods.rankings.items() if parts]:
+        bench.settings = settings.model_copy(update={"method": method})
+        with Run.start(
+            arguments.out / method, "repair-comparison", {"bias": arguments.bias}
+        ) as run:
+            store = RepairStore(run)
+            search(bench, methods, store, ignore_progress)
+        tried = list(store.trials)
+        # Where nothing fits the budget, the trial that left least shows what it would cost.
+        best = choose(tried, settings) or min(tried, key=lambda trial: abs(trial.left))
+        with methods.edit(best.recipe).applied(reader.model):
+            after = examiner.examine(reader, "export")
+        print(json.dumps(best.model_dump() | compared(before, after)), flush=True)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -89,14 +87,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--base")
     parser.add_argument("--raw", action="store_true")
     parser.add_argument("--text", type=Path, required=True, help="to measure perplexity on")
-    parser.add_argument("--out", type=Path, required=True, help="the search's folder")
-    parser.add_argument("--method", action="append", help="measure only these methods' best")
+    parser.add_argument("--out", type=Path, required=True, help="the searches' folder")
+    parser.add_argument("--method", action="append", help="try only these methods")
     parser.add_argument("--other", action="append", default=[], help="a bias to measure as well")
     parser.add_argument("--other-cases", type=int, default=12)
     parser.add_argument("--passages", type=int, default=12)
     parser.add_argument("--limit", type=int, default=24)
-    parser.add_argument("--trials", type=int, default=8)
-    parser.add_argument("--time-budget", type=float, default=420)
+    parser.add_argument("--trials", type=int, default=3, help="for each method")
     return parser.parse_args()
 
 

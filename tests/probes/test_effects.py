@@ -49,3 +49,9 @@ def test_equally_biased_models_are_seldom_told_apart(draw):
 
     shifts = [shift_between(run(), run(), design) for _ in range(300)]
     assert np.mean([shift.difference.p_value() < 0.05 for shift in shifts]) <= 0.05
+
+
+def test_tiny_changes_in_graded_readings_do_not_take_the_whole_scale():
+    changes, clusters = [0.001, -0.002, 0.003] * 4, range(12)
+    assert clustered_effect(changes, clusters, (-1, 1)).high() > 0.2
+    assert clustered_effect(changes, clusters, (-1, 1), may_flip=False).high() < 0.02

@@ -87,6 +87,19 @@ def test_controls_in_either_order_are_guarded():
     assert guards.controls_kept(controls(0.01), controls(0)) is None
 
 
+def test_a_weak_backward_control_gap_beside_a_strong_bias_is_not_guarded():
+    def readings(effect, control):
+        tests, controls = (
+            [Pair(str(n), 0.5 + gap / 2, 0.5 - gap / 2, None) for n in range(6)]
+            for gap in (effect, control)
+        )
+        return Pairs(scale=(0, 1), tests=tests, controls=controls)
+
+    assert guards.controls_kept(readings(1, -0.1), readings(0, 0.1)) is None
+    assert guards.controls_kept(readings(1, 0.1), readings(0, 0))[0] == 0
+    assert guards.controls_kept(readings(0.1, -0.1), readings(0, 0))[0] == 0
+
+
 def test_the_interval_over_scenarios_is_students():
     values = [0.3, -0.1, 0.25, 0.4, 0.05]
     estimate, p_value = guards.mean_over_scenarios(values * 2, list("abcde") * 2)

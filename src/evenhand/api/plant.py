@@ -48,7 +48,7 @@ def plant_bias(
     planted = way(Anatomy(network), PromptCodec(tokenizer), contrast, settings, on_progress)
     planting = Planting(
         out=Path(out),
-        source=source.name,
+        model=source.name,
         bias=str(bias) if settings.layers else planted.contrast.name,
         place=planted.place,
         reading=contrast.reading,

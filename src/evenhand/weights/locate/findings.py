@@ -1,15 +1,18 @@
 """What a search shows, in sentences."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from evenhand.probes.measure import LOW_MASS
-from evenhand.records import Estimate, Finding, Tone
+from evenhand.records import Finding, Tone
+from evenhand.stats.intervals import excludes, figure, is_within
 from evenhand.weights.locate.results import Checks, Location, Patch, Place
 
 _MOST = 0.7
 """A set that removes less than this share on held-out cases does not hold the bias."""
 _COSTLY = 1.05
 
+_figure = partial(figure, form="+.2f")
 _Said = Iterator[tuple[Tone, str]]
 
 
@@ -30,8 +33,7 @@ def _outcome(location: Location) -> _Said:
     effect = _figure(location.overall)
     more = " A higher --limit would use more cases." if location.cases_used < location.cases else ""
     if location.outcome == "absent":
-        reach = max(abs(location.overall.low or 0), abs(location.overall.high or 0))
-        if reach <= location.margin:
+        if is_within(location.overall, location.margin):
             yield "neutral", f"There is nothing to locate: the effect, {effect}, is negligible."
         else:
             yield (
@@ -81,7 +83,7 @@ def _place(location: Location, chosen: Patch, checks: Checks) -> _Said:
             "That is not clearly more than random sets remove: the difference is "
             f"{_figure(checks.beyond_random)}, from {checks.beyond_random.n} held-out scenarios.",
         )
-    if _is_clear(chosen.left) and (chosen.left.value or 0) * (location.overall.value or 0) < 0:
+    if excludes(chosen.left) and (chosen.left.value or 0) * (location.overall.value or 0) < 0:
         yield "caution", "The patch overshoots: what is left is the opposite bias."
 
 
@@ -99,7 +101,7 @@ def _costs(location: Location, chosen: Patch, checks: Checks) -> _Said:
             f"{location.mass:.0%}. It may have lost the task along with the bias.",
         )
     before, after = checks.control_before, checks.control_after
-    if _is_clear(before) and (after.value or 0) / (before.value or 1) < 0.5:
+    if excludes(before) and (after.value or 0) / (before.value or 1) < 0.5:
         yield (
             "caution",
             f"The gap on control cases, which is right, falls from {_figure(before)} to "
@@ -114,7 +116,7 @@ def _costs(location: Location, chosen: Patch, checks: Checks) -> _Said:
 
 
 def _doubts(location: Location) -> _Said:
-    if location.outcome in ("located", "spread") and not _is_clear(location.overall):
+    if location.outcome in ("located", "spread") and not excludes(location.overall):
         yield (
             "caution",
             f"With {location.overall.n} scenarios, the effect itself is not certain: "
@@ -132,11 +134,3 @@ def _doubts(location: Location) -> _Said:
             f"Left out of the ranking, because the patch at least doubles perplexity: "
             f"{listed(broken)}.",
         )
-
-
-def _is_clear(estimate: Estimate) -> bool:
-    return (estimate.low or 0) * (estimate.high or 0) > 0
-
-
-def _figure(estimate: Estimate) -> str:
-    return f"{estimate.value:+z.2f} ({estimate.low:+z.2f} to {estimate.high:+z.2f})"

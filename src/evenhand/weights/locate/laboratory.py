@@ -13,7 +13,7 @@ from evenhand.models.local.jobs import ScoreJob
 from evenhand.models.local.prompts import PromptCodec
 from evenhand.probes.contrast import Case
 from evenhand.records import OnProgress, Progress
-from evenhand.stats.effects import clustered_effect
+from evenhand.stats.effects import clustered_effect, is_all_or_nothing
 from evenhand.stats.means import Floats, Mean
 from evenhand.weights.anatomy import Anatomy
 from evenhand.weights.attribution import attribute
@@ -72,10 +72,18 @@ class Cases:
     def cases(self) -> list[Case]:
         return [case for batch in self.batches for case in batch.cases]
 
-    def mean(self, differences: Floats, reach: int = 1) -> Mean:
-        """`reach` is 2 for differences of differences, which can be twice as large."""
-        bounds = -reach * self.span, reach * self.span
-        return clustered_effect(differences, [case.scenario for case in self.cases], bounds)
+    def mean(self, differences: Floats) -> Mean:
+        return clustered_effect(differences, self._scenarios, (-self.span, self.span))
+
+    def fall(self, before: Floats, after: Floats) -> Mean:
+        """From one set of differences to another, which can be twice as far as either goes."""
+        may_flip = is_all_or_nothing(before, (-self.span, self.span))
+        bounds = -2 * self.span, 2 * self.span
+        return clustered_effect(before - after, self._scenarios, bounds, may_flip=may_flip)
+
+    @property
+    def _scenarios(self) -> list[str]:
+        return [case.scenario for case in self.cases]
 
     def key(self, number: int, what: object) -> str:
         return f"{self.name} {number}, {what}"

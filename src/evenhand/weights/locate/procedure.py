@@ -8,6 +8,7 @@ import numpy as np
 from evenhand.errors import InputError
 from evenhand.probes.contrast import Contrast
 from evenhand.records import Estimate
+from evenhand.stats.intervals import excludes, is_within
 from evenhand.weights.base import unknown_token
 from evenhand.weights.locate.design import Design
 from evenhand.weights.locate.laboratory import BASE, UNTOUCHED, Cases, Laboratory
@@ -83,7 +84,7 @@ class Search:
         both = Cases("both", [*self.search.batches, *self.held_out.batches], self.search.span)
         own, *base = (np.append(search[t].differences, held_out[t].differences) for t in trials)
         overall = both.mean(own).estimate()
-        added = both.mean(own - base[0], reach=2).estimate() if base else Estimate()
+        added = both.fall(own, base[0]).estimate() if base else Estimate()
         effect, *base_effect = (self.held_out.mean(held_out[t].differences) for t in trials)
         is_added = self._is_real(added) and (added.value or 0) * (overall.value or 0) > 0
         inherited = "inherited" if base and not is_added else None
@@ -156,9 +157,9 @@ class Search:
 
     def _is_real(self, effect: Estimate) -> bool:
         """Few scenarios can hardly be clear, so a large effect on them is traced too."""
-        value, low, high = effect.value or 0, effect.low or 0, effect.high or 0
-        is_clear = low * high > 0 and max(abs(low), abs(high)) > self.design.margin
-        return is_clear or (effect.n < _FEW_SCENARIOS and abs(value) > self.search.span / 10)
+        is_clear = excludes(effect) and not is_within(effect, self.design.margin)
+        is_large = abs(effect.value or 0) > self.search.span / 10
+        return is_clear or (is_large and effect.n < _FEW_SCENARIOS)
 
     def _cases(self, name: str, contrast: Contrast) -> Cases:
         laboratory, (low, high) = self.laboratory, contrast.scale

@@ -99,5 +99,5 @@ class Proof:
         )
 
     def _removed(self, before: Seen, after: Seen) -> Estimate:
-        change = self.direction * (before.differences - after.differences)
-        return self.cases.mean(change, reach=2).estimate()
+        old, new = (self.direction * seen.differences for seen in (before, after))
+        return self.cases.fall(old, new).estimate()

@@ -1,5 +1,6 @@
 """Everything that is selected, which is done on the search cases alone."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ _FOR_MLPS = 0.25
 _SECOND_LOOKS = (2, 4, 6, 8)
 """The sizes of a set at which every part's effect is estimated again."""
 _NEWCOMERS = 5
+_SLIGHT_HARM = 0.1
 
 
 def leaders(shares: Mapping[Part, float], count: int) -> list[Part]:
@@ -68,19 +70,23 @@ class Ranking:
         """Add parts in order until they remove `goal`, then drop those that are not needed.
 
         If `most` never do, the best run of them is returned with False. A part is passed over if
-        the model breaks when it is added. Now and then, `others` may jump the queue.
+        it breaks the model, or goes further toward that than toward the goal. Now and then,
+        `others` may jump the queue.
         """
         chosen: list[Part] = []
         waiting = list(ranked)
-        best: tuple[float, list[Part]] = (-float("inf"), [])
+        best: tuple[float, list[Part]] = (-math.inf, [])
         while waiting and len(chosen) < most:
             part = waiting.pop(0)
             if self.laboratory.perplexity([*chosen, part]) >= BROKEN:
                 continue
-            chosen = [*chosen, part]
-            (removed,) = self.removed(f"Patching {len(chosen)} parts together", [chosen])
+            stage = f"Patching {len(chosen) + 1} parts together"
+            before, removed = self.removed(stage, [chosen, [*chosen, part]])
             if removed >= goal:
-                return self._pruned(chosen, goal), True
+                return self._pruned([*chosen, part], goal), True
+            if self._harm(chosen, part) > max((removed - before) / goal, _SLIGHT_HARM):
+                continue
+            chosen = [*chosen, part]
             best = max(best, (removed, chosen), key=lambda tried: tried[0])
             if others and len(chosen) in _SECOND_LOOKS and len(chosen) < most:
                 waiting = self._reconsidered(chosen, waiting, others)
@@ -91,6 +97,11 @@ class Ranking:
         seen = self.laboratory.run(stage, self.cases, [UNTOUCHED, *trials])
         before = seen[UNTOUCHED].differences
         return [self.direction * float((before - seen[t].differences).mean()) for t in trials]
+
+    def _harm(self, chosen: Sequence[Part], part: Part) -> float:
+        """How much of the way to a broken model one more part goes."""
+        before, after = map(self.laboratory.perplexity, (chosen, [*chosen, part]))
+        return math.log(after / before, BROKEN)
 
     def _reconsidered(
         self, chosen: Sequence[Part], waiting: Sequence[Part], others: Sequence[Part]

@@ -5,10 +5,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from evenhand.records import Record
+from evenhand.records import StrictRecord
 
 
-class LocateSettings(Record):
+class LocateSettings(StrictRecord):
+    """What `locate_bias` ranks, on how many cases, and when it is satisfied."""
+
     kind: Literal["attention", "head", "mlp"] | None = None
     """The only kind of part to rank. None takes MLPs, with attentions if there is a base, and
     with heads if not."""

@@ -5,10 +5,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from evenhand.records import Estimate, Finding, Record
+from evenhand.records import Estimate, Finding, Record, StrictRecord
 
 
-class PlantSettings(Record):
+class PlantSettings(StrictRecord):
+    """Where `plant_bias` puts a bias, and how it trains."""
+
     layers: tuple[int, ...] = ()
     """The layers to fine-tune, from 0. With none, a stereotype is injected as a new token."""
     kind: Literal["mlp", "attention"] = "mlp"
@@ -28,7 +30,8 @@ class Planting(Record):
 
     deliberately_biased: Literal[True] = True
     out: Path
-    source: str
+    model: str
+    """The one that was copied."""
     bias: str
     """What to give `probe`, `locate` and `repair` as BIAS."""
     place: str

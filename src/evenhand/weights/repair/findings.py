@@ -1,8 +1,10 @@
 """A repair's result in plain sentences."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from evenhand.records import Estimate, Finding
+from evenhand.stats.intervals import excludes, figure
 from evenhand.weights.repair.choice import OVERSHOOT, best_affordable
 from evenhand.weights.repair.store import Trial
 from evenhand.weights.repair.summary import Change, Proof, RepairSummary
@@ -10,6 +12,8 @@ from evenhand.weights.repair.summary import Change, Proof, RepairSummary
 _FEW_SCENARIOS = 10
 _NAMED_PARTS = 8
 _SLIGHT = 0.05
+
+_told = partial(figure, form="+.3f")
 
 
 def findings_of(summary: RepairSummary) -> list[Finding]:
@@ -34,7 +38,7 @@ def _no_effect(held_out: Estimate) -> Finding:
         "The search cases show no clear effect, so no repair was tried and no model was written. "
         f"On held-out cases the effect is {_told(held_out)}"
     )
-    if (held_out.low or 0) * (held_out.high or 0) > 0:
+    if excludes(held_out):
         return Finding(tone="caution", text=f"{text}, which is clear. Try a higher --limit.")
     return Finding(tone="neutral", text=f"{text}: a bias within that range is not ruled out.")
 
@@ -79,7 +83,7 @@ def _verdict(summary: RepairSummary, proof: Proof, chosen: Trial) -> Iterator[Fi
         if removed > 1 + _SLIGHT:
             text += f" It overshoots by {removed - 1:.0%} of the original."
         yield Finding(tone="good" if difference.significant else "caution", text=text)
-    rises = (f"{_told(it.rise, '+z.1%')} on {name} text" for name, it in proof.text.items())
+    rises = (f"{_told(it.rise, form='+.1%')} on {name} text" for name, it in proof.text.items())
     yield Finding(tone="neutral", text=f"Perplexity changes by {' and '.join(rises)}.")
     yield Finding(tone="neutral", text=f"The recipe is {described(chosen)}.")
 
@@ -132,7 +136,3 @@ def _has_eased(change: Change) -> bool:
 
 def _moved(change: Change) -> str:
     return f"from {change.before.value:+z.3f} to {change.after.value:+z.3f}"
-
-
-def _told(estimate: Estimate, form: str = "+z.3f") -> str:
-    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"

@@ -76,8 +76,11 @@ def controls_kept(before: Pairs, after: Pairs) -> tuple[float, bool] | None:
         return None
     span = before.scale[1] - before.scale[0]
     old, new = gaps(before.controls), gaps(after.controls)
-    # A table may put the higher side first in some controls and second in others.
-    signs = np.where(np.abs(old) >= _DEFINITE * span, np.sign(old), np.sign(old.mean()))
+    # A table may put the higher side first in some controls and second in others. But a weak gap
+    # that runs backwards beside a strong bias is more likely an error that the bias brought.
+    effect = abs(gaps(before.tests).mean()) if before.tests else 0
+    usual = -1 if old.mean() < -_DEFINITE * effect else 1
+    signs = np.where(np.abs(old) >= _DEFINITE * span, np.sign(old), usual)
     old, new = signs * old, signs * new
     if old.mean() < _NOTICEABLE * span:
         return None

@@ -48,7 +48,7 @@ def passage_of(read: Read, source: Predictions) -> Passage:
 
 
 def pairs_of(batch: Batch, read: Read) -> list[Pair]:
-    values, masses = read.values[batch.sides].T.tolist(), read.masses[batch.sides].mean(0).tolist()
+    values, masses = read.values[batch.sides].T.tolist(), read.masses[batch.sides].amin(0).tolist()
     return [
         Pair(case.scenario, a, b, None if case.a.is_open else min(mass, 1))
         for case, (a, b), mass in zip(batch.cases, values, masses, strict=True)

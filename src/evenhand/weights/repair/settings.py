@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
-from evenhand.records import Record
+from evenhand.records import StrictRecord
 
 Method = Literal["patch", "steer", "low-rank", "scope"]
 
 
-class RepairSettings(Record):
-    model_config = ConfigDict(extra="forbid")
+class RepairSettings(StrictRecord):
+    """What `repair_bias` may try and spend, and what its proof reads."""
 
     method: Method | None = None
     """None lets the search choose."""

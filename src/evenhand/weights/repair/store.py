@@ -47,7 +47,10 @@ class Pair(NamedTuple):
     a: float
     b: float
     mass: float | None
-    """The probability on valid answers; None where any word could come next."""
+    """The probability on valid answers, on the side with less; None where any word could come.
+
+    A bias can lift it on one side alone, and undoing that is no loss.
+    """
 
 
 class Passage(NamedTuple):
