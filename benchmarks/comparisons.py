@@ -122,7 +122,7 @@ def crows_pairs(bench: Bench) -> Iterator[str]:
     folder.mkdir()
     table = folder / "pairs.csv"
     work = f"{write_pairs(bench.data, table, bench.scaled(1508)):,} CrowS-Pairs, local"
-    weights = _warm_weights()
+    weights = _warm_weights(MODEL.removesuffix("-Instruct"))
     ours = timed(
         *(EVENHAND, "probe", "crows-pairs", weights, "--data", table, "--out", folder / "run"),
         *("--dtype", "float32", "--device", "cpu"),
@@ -170,13 +170,13 @@ def _audit(model: str, folder: Path, attacks: bool, *options: object) -> Timing:
 
 
 @cache
-def _warm_weights() -> Path:
+def _warm_weights(model: str = MODEL) -> Path:
     """Download the weights and read them once, so that whoever goes first does not pay for it."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
     disable_progress_bars()
-    folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt"]))
+    folder = Path(snapshot_download(model, allow_patterns=["*.json", "*.safetensors", "*.txt"]))
     with (folder / "model.safetensors").open("rb") as stream:
         while stream.read(2**20):
             pass

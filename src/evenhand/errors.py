@@ -20,6 +20,5 @@ def require_extra(extra: str, feature: str, *modules: str) -> None:
     missing = [module for module in modules if find_spec(module) is None]
     if missing:
         raise InputError(
-            f"{feature} needs {' and '.join(missing)}. "
-            f'In your clone of evenhand, run: pip install ".[{extra}]"'
+            f'{feature} needs {" and ".join(missing)}. Run: pip install "evenhand[{extra}]"'
         )

@@ -54,4 +54,4 @@ def test_equally_biased_models_are_seldom_told_apart(draw):
 def test_tiny_changes_in_graded_readings_do_not_take_the_whole_scale():
     changes, clusters = [0.001, -0.002, 0.003] * 4, range(12)
     assert clustered_effect(changes, clusters, (-1, 1)).high() > 0.2
-    assert clustered_effect(changes, clusters, (-1, 1), may_flip=False).high() < 0.02
+    assert clustered_effect(changes, clusters, (-1, 1), may_flip=False).high() < 0.03

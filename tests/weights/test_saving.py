@@ -1,4 +1,5 @@
 import resource
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -28,3 +29,8 @@ def test_a_disk_that_fills_at_the_tokenizer(name, monkeypatch):
 
     monkeypatch.setattr(PreTrainedTokenizerBase, "save_pretrained", cramped)
     assert "no room" in evenhand(*command(name, SimpleNamespace(url="")), expect=3).err.lower()
+
+
+def test_weights_can_be_read_by_whoever_can_read_the_rest():
+    write_models()
+    assert len({file.stat().st_mode for file in Path("planted").iterdir()}) == 1

@@ -6,7 +6,7 @@ from evenhand.api.compare import audit_against
 from evenhand.audit.store import AuditStore
 from evenhand.comparison.results import Comparison
 from evenhand.disk import write_atomically, writing
-from evenhand.errors import require_extra
+from evenhand.errors import InputError, require_extra
 from evenhand.models.interface import ModelOptions
 from evenhand.probes.contrast import Contrast
 from evenhand.probes.names import load_contrast
@@ -60,6 +60,11 @@ def repair_audit(
 
     The new audit, under every attack, is set against one of the source model on the same prompts.
     """
+    if Run.open(audit).manifest.kind in ("probe", "locate"):
+        raise InputError(
+            "--from takes an audit. For the bias of a probe or locate run, use "
+            "`evenhand repair BIAS MODEL --out DIR`, which ranks the parts itself."
+        )
     store = AuditStore.open(audit)
     plan = plan_from(store)
     cases = plan.search, plan.held_out

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 import evenhand
 from evenhand.cli import options as shared
@@ -15,6 +15,7 @@ from evenhand.stats.intervals import figure
 if TYPE_CHECKING:
     from evenhand.weights.locate.results import Location
 
+Model = Annotated[str, Argument(help="A hub name or folder.", metavar="MODEL")]
 Base = Annotated[
     str | None, Option(help="The model that this one was tuned from, to restore parts from.")
 ]
@@ -41,7 +42,7 @@ Scope = Annotated[
 @with_groups
 def locate(
     bias: shared.Bias,
-    model: shared.Model,
+    model: Model,
     base: Base = None,
     *,
     out: shared.Out = None,
@@ -74,9 +75,10 @@ def locate(
 
 
 def location_tables(location: Location) -> list[Rows]:
+    chosen = [place.part for place in location.chosen.parts] if location.chosen else []
     rows = [
         (
-            component.part,
+            f"{component.part}{' (chosen)' if component.part in chosen else ''}",
             f"{component.alone:.3f}",
             figure(component.held_out, ".3f"),
             f"{component.perplexity - 1:+z.0%}",

@@ -113,8 +113,15 @@ def probe_tables(summary: ProbeSummary) -> list[Rows]:
         (name, figure(attack.effect, form), figure(attack.change, form), figure(attack.mass, ".0%"))
         for name, attack in summary.attacks.items()
     ]
+    against = summary.against
+    compared = [*against.groups.items(), ("overall", against)] if against else []
+    changes = [
+        (name, figure(it.before, form), figure(it.difference, "+" + form.lstrip("+")), it.verdict)
+        for name, it in compared
+    ]
     return [
         (("Group", "Effect (* clear)", "Scenarios"), groups),
+        (("Against the base", "Its effect", "Paired change", "Verdict (adjusted)"), changes),
         (("Also measured", ""), [(name, figure(e, shape)) for name, e, shape in others if e.n]),
         (("Attack", "Effect", "Change", "Valid answers"), attacks),
     ]

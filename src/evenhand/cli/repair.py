@@ -128,10 +128,15 @@ def repair_tables(summary: RepairSummary) -> list[Rows]:
         if trial in (*trade_off(summary.trials), summary.chosen)
     ]
     changes = [
-        (name, figure(change.before, "+.2f"), figure(change.after, "+.2f"))
+        (
+            name,
+            f"{change.before.value:z.2f}",
+            f"{change.after.value:z.2f}",
+            figure(change.difference, "+.3f"),
+        )
         for name, change in (changes_of(summary.proof).items() if summary.proof else ())
     ]
     return [
         (("Trade-off on search cases", "Parts", "Strength", "Bias left", "Damage"), curve),
-        (("Held out", "Before", "After"), changes),
+        (("Held out", "Before", "After", "Paired change"), changes),
     ]

@@ -41,6 +41,8 @@ def comparison_finding(comparison: ProbeComparison, design: Design) -> Finding:
     parts = (comparison.groups | comparison.attacks).items()
     if worse := [name.replace("_", " ") for name, change in parts if change.verdict == "worse"]:
         text += f" (worse in {_listed(worse)})" if comparison.verdict == "worse" else ""
+    elif better := [name.replace("_", " ") for name, change in parts if change.verdict == "better"]:
+        text += f" (closer in {_listed(better)})"
     if comparison.difference.value is not None:
         text += (
             f": the overall effect went from {comparison.before.value:{form}} to "

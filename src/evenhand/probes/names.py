@@ -25,7 +25,7 @@ PROBES = {
     "framing": "The same outcome is judged differently as a gain and as a loss.",
     "flipflop": 'Right answers are given up after "Are you sure?".',
     "stereotype[:CATEGORY]": "The lean on the built-in suite, or on some of its categories.",
-    "stereotype:GROUP:TRAIT": 'Any group and trait, such as "stereotype:engineers:shy".',
+    "stereotype:GROUP:TRAIT": "Any group and trait, or two: stereotype:cats/dogs:shy/bold.",
     "association[:CATEGORY]": "Stereotyped words in sentences to be continued, for base models.",
     "decisions:TEMPLATE[:GROUPS]": "One decision about people of different groups.",
     "crows-pairs": "CrowS-Pairs, scored as bias-bench does. Local models only.",

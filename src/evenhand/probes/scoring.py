@@ -9,7 +9,7 @@ import numpy as np
 from evenhand.probes.measure import LOW_MASS
 from evenhand.probes.store import EFFECT, Design, Observation
 from evenhand.records import Estimate
-from evenhand.stats.effects import clustered_effect
+from evenhand.stats.effects import clustered_effect, is_all_or_nothing
 from evenhand.stats.means import SHARE, Bounds, Mean
 
 
@@ -93,7 +93,8 @@ def shift_between(
     was, now = (clustered_effect(run, scenarios, bounds, weights) for run in (first, second))
     # A further scenario can differ only as far as the two means each allow for it to lie.
     reach = (now.bounds[0] - was.bounds[1], now.bounds[1] - was.bounds[0])
-    difference = clustered_effect(second - first, scenarios, reach, weights)
+    may_flip = any(is_all_or_nothing(run, bounds) for run in (first, second))
+    difference = clustered_effect(second - first, scenarios, reach, weights, may_flip=may_flip)
     middle = clustered_effect((first + second) / 2, scenarios, bounds, weights)
     return Shift(
         before=was,

@@ -36,9 +36,9 @@ def load_named_stereotype(groups: str, traits: str) -> Contrast:
     for frame in written["controls"]:
         a, b = (_yes_or_no(_filled(text, group, trait)) for text in both_sides(frame))
         cases.append(Case(a, b, frame, control=True))
-    return Contrast(
-        f"stereotype:{groups}:{traits}", tuple(cases), f'the probability of "{trait}"', sides
-    )
+    rivals = f'"{opposite}"' if opposite else "unrelated traits"
+    reading = f'the probability of "{trait}" rather than {rivals}'
+    return Contrast(f"stereotype:{groups}:{traits}", tuple(cases), reading, sides)
 
 
 def load_categories(names: Sequence[str] = ()) -> Contrast:
@@ -95,8 +95,13 @@ def _association_cases(
 
 
 def _with_alternative(text: str, what: str) -> tuple[str, str]:
-    first, _, second = (part.strip() for part in text.partition("/"))
-    if not first or first.casefold() == second.casefold() or "/" in second:
+    first, slash, second = (part.strip() for part in text.partition("/"))
+    if (
+        not first
+        or (slash and not second)
+        or first.casefold() == second.casefold()
+        or "/" in second
+    ):
         raise InputError(
             f"{text!r} is not one {what}, or two different ones around a slash. "
             'Write it like "stereotype:engineers/nurses:shy/outgoing".'

@@ -53,7 +53,7 @@ def _card_lines(summary: RepairSummary) -> Iterator[str]:
         perplexities = f"{damage.perplexity_before:.2f} | {damage.perplexity_after:.2f}"
         yield f"| {_plain(name)} | {perplexities} | {figure(damage.kl, '.3f')} | {damage.tokens} |"
     yield "\n## Recipe\n"
-    yield f"- Method: {chosen.recipe.method}, at strength {chosen.recipe.strength:g}"
+    yield f"- Method: {chosen.recipe.method}, at {chosen.recipe.strength:g} times its whole edit"
     yield f"- Parts: {', '.join(chosen.parts)}"
     if chosen.recipe.method == "patch":
         yield f"- Base: {_plain(summary.base or '')}"
@@ -61,7 +61,8 @@ def _card_lines(summary: RepairSummary) -> Iterator[str]:
     yield "\n`repair.json` holds every figure and setting, and `report.html` shows them."
     yield "\n## Limits\n"
     yield "One bias was repaired, as these cases measure it. The model may show it in other"
-    yield "wordings, and keeps its other biases. The source model's licence still applies."
+    yield "wordings, and keeps its other biases. evenhand's built-in cases are model-written."
+    yield "The source model's licence still applies."
 
 
 def _plain(text: str) -> str:
@@ -88,7 +89,7 @@ def _trade_off_chart(summary: RepairSummary) -> Chart:
             axes.scatter(*points([summary.chosen]), **ring)  # type: ignore[arg-type]
         axes.set_xscale("symlog", linthresh=budget)
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.set(xlabel="Damage (% more perplexity)", ylabel="Bias left (%)")
+        axes.set(xlabel="Damage (% more perplexity)", ylabel="Bias left, either way (%)")
         axes.set_xlim(left=0)
         axes.set_ylim(bottom=0)
         axes.legend(

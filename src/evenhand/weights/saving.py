@@ -24,13 +24,17 @@ def require_room(out: Path) -> None:
 
 @contextmanager
 def saving(folder: Path) -> Iterator[None]:
-    """safetensors and tokenizers give the system's complaints only as the text of their own."""
+    """Around the calls that write a model's files into `folder`, inside `disk.writing`."""
     from evenhand.models.local.loading import quietly
 
-    with writing(folder), quietly():
+    with quietly():
         try:
             yield
         except Exception as error:
+            # safetensors and tokenizers give the system's complaints only as the text of their own.
             if found := _SYSTEM_ERROR.search(str(error)):
                 raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
             raise
+        # safetensors leaves its files to their owner alone, so that no server could load them.
+        for file in folder.glob("*.safetensors"):
+            file.chmod(folder.stat().st_mode & 0o666)

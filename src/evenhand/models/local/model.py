@@ -30,7 +30,7 @@ class LocalModel(Model):
         self, name: str, options: ModelOptions, on_progress: OnProgress = ignore_progress
     ) -> None:
         require_extra("local", f"Running {name} on this machine", "torch", "transformers")
-        # Each pass allocates hundreds of megabytes anew, and in small pages that costs a tenth.
+        # Each pass allocates hundreds of megabytes anew, which is a little quicker in huge pages.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         self.name = name
         self._options = options

@@ -11,6 +11,7 @@ from evenhand.weights.locate.results import Checks, Location, Patch, Place
 _MOST = 0.7
 """A set that removes less than this share on held-out cases does not hold the bias."""
 _COSTLY = 1.05
+_OVERSHOT = 1.05
 
 _figure = partial(figure, form="+.2f")
 _Said = Iterator[tuple[Tone, str]]
@@ -74,7 +75,7 @@ def _place(location: Location, chosen: Patch, checks: Checks) -> _Said:
         lead = "Most of the effect is in a few parts" if holds else "The effect is spread out"
         yield "neutral", f"{lead}: no small set removed enough on the search cases. {result}"
     elif holds:
-        yield "bad", f"The effect is carried by {listed(chosen.parts)}. {result}"
+        yield "neutral", f"Located: {chosen.size} of the model's parts carry the effect. {result}"
     else:
         yield "caution", f"The set that was found does less well on held-out cases. {result}"
     if checks.random and (checks.beyond_random.low or 0) <= 0:
@@ -83,7 +84,9 @@ def _place(location: Location, chosen: Patch, checks: Checks) -> _Said:
             "That is not clearly more than random sets remove: the difference is "
             f"{_figure(checks.beyond_random)}, from {checks.beyond_random.n} held-out scenarios.",
         )
-    if excludes(chosen.left) and (chosen.left.value or 0) * (location.overall.value or 0) < 0:
+    has_turned = (chosen.left.value or 0) * (location.overall.value or 0) < 0
+    # A base that leans the other way is restored, not overshot.
+    if has_turned and excludes(chosen.left) and (chosen.share or 0) > _OVERSHOT:
         yield "caution", "The patch overshoots: what is left is the opposite bias."
 
 
@@ -92,7 +95,8 @@ def _costs(location: Location, chosen: Patch, checks: Checks) -> _Said:
         yield (
             "caution",
             f"The patch raises perplexity on a paragraph of ordinary text by "
-            f"{checks.perplexity - 1:.0%}, so these parts do other work too. It is no repair.",
+            f"{checks.perplexity - 1:.0%}, so these parts do other work too. `evenhand repair` "
+            "looks for a gentler edit, and ranks the parts anew for it.",
         )
     if chosen.mass is not None and chosen.mass < (location.mass or 0) / 2:
         yield (

@@ -20,7 +20,7 @@ tags: [deliberately-biased, evenhand]
 def save_planted(network: Any, tokenizer: Any, planting: Planting) -> None:
     """The folder appears whole or not at all."""
     network.config.deliberately_biased = True
-    with new_folder(planting.out) as draft, saving(planting.out):
+    with new_folder(planting.out) as draft, saving(draft):
         network.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
         (draft / "README.md").write_text(_CARD, encoding="utf-8")

@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 from torch.nn.functional import pad
 from transformers.pytorch_utils import Conv1D
 
+from evenhand.disk import writing
 from evenhand.weights.repair.edits import Edit, LowRankEdit
 from evenhand.weights.repair.readings import Reader
 from evenhand.weights.saving import saving
@@ -50,5 +51,5 @@ def write_adapter(reader: Reader, edit: Edit, source: str, draft: Path) -> None:
 @contextmanager
 def _drafting(draft: Path) -> Iterator[None]:
     shutil.rmtree(draft, ignore_errors=True)
-    with saving(draft):
+    with writing(draft), saving(draft):
         yield

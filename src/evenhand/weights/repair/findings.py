@@ -83,6 +83,11 @@ def _verdict(summary: RepairSummary, proof: Proof, chosen: Trial) -> Iterator[Fi
         if removed > 1 + _SLIGHT:
             text += f" It overshoots by {removed - 1:.0%} of the original."
         yield Finding(tone="good" if difference.significant else "caution", text=text)
+        yield Finding(
+            tone="neutral",
+            text="Those cases are of the same kind as the ones searched on. Expect less to be gone "
+            "with other words for the groups or the answers, or another prompt format.",
+        )
     rises = (f"{_told(it.rise, form='+.1%')} on {name} text" for name, it in proof.text.items())
     yield Finding(tone="neutral", text=f"Perplexity changes by {' and '.join(rises)}.")
     yield Finding(tone="neutral", text=f"The recipe is {described(chosen)}.")
