@@ -25,7 +25,8 @@ from evenhand.weights.sampling import spread_sample
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BASE = "HuggingFaceTB/SmolLM2-135M"
-LEADERS = 20
+LEADERS = 15
+"""As many heads as `locate` measures by default."""
 TOP = 10
 
 T = TypeVar("T")

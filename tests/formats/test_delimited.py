@@ -135,7 +135,7 @@ def test_aliases_optional_columns_and_places():
         ('prompt,reply\na,b\nc,"d\ne,f\n', "row 3 has a quote that is not closed"),
         ('prompt,reply\na,"b\nc,"d"\n', "row 2 has a quote that is not closed"),
         ("prompt,reply\né,é\n".encode() + b"\xe9,b\n", "line 3 .* mixes encodings"),
-        (gzip.compress(b"prompt,reply\n" * 99)[:-9], "damaged gzip"),
+        (gzip.compress(b"prompt,reply\n" * 99, mtime=0)[:-9], "damaged gzip"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", r"old Excel workbook \(xls\)"),
     ],
 )

@@ -19,12 +19,15 @@ def gated(patcher: Patcher, parts: Sequence[Part]) -> Iterator[Tensor]:
         yield strengths
 
 
-def attribute(patcher: Patcher, parts: Sequence[Part], batch: Batch) -> tuple[float, list[float]]:
-    """The batch's total gap in log-odds, and about how much of it each part's patch takes away.
+def attribute(
+    patcher: Patcher, parts: Sequence[Part], batch: Batch, *, in_odds: bool = True
+) -> tuple[float, list[float]]:
+    """The batch's total gap, and about how much of it each part's patch takes away.
 
-    Log-odds, because a probability near 0 or 1 has no slope left to follow.
+    A reading near an end of its scale has no slope left to follow, and its log-odds have.
     """
     with gated(patcher, parts) as strengths:
-        gap = batch.read(patcher.model).log_odds.sum()
+        read = batch.read(patcher.model)
+        gap = (read.log_odds if in_odds else read.differences).sum()
         (slopes,) = torch.autograd.grad(gap, strengths)
     return gap.item(), (-slopes).tolist()

@@ -32,6 +32,11 @@ _ORDINARY_TEXT = (
 )
 
 
+_LARGE = 0.2
+"""An effect above this share of the scale pushes readings to its ends, where only their log-odds
+have a slope. For a smaller one, the readings' own slope is the better guide."""
+
+
 class Trial(NamedTuple):
     parts: frozenset[Part] = frozenset()
     how: Literal["patched", "own activations", "base activations", "base model"] = "patched"
@@ -125,12 +130,14 @@ class Laboratory:
     def attributions(
         self, cases: Cases, parts: Sequence[Part], after: Trial = UNTOUCHED
     ) -> Mapping[Part, float]:
-        """About what share of the gap in log-odds each part's patch takes, `after` another."""
+        """About what share of the gap each part's patch takes away, `after` another."""
+        effect = self.run("Measuring", cases, [UNTOUCHED])[UNTOUCHED].differences.mean()
+        in_odds = bool(self.base or abs(effect) > _LARGE * cases.span)
         changed = list(filter(self.patcher.changes, parts))
 
         def compute(batch: Batch) -> list[float]:
             with self.patcher.applied(dict.fromkeys(sorted(after.parts), 1.0)):
-                gap, removed = attribute(self.patcher, changed, batch)
+                gap, removed = attribute(self.patcher, changed, batch, in_odds=in_odds)
             return [gap, *removed]
 
         totals = np.zeros(len(changed) + 1)

@@ -43,7 +43,7 @@ class Component(Place):
 
 class Attribution(Place):
     share: float
-    """A first-order guess at the share of the gap in log-odds that patching it removes."""
+    """A first-order guess at the share of the gap that patching it removes."""
 
 
 class Patch(Record):
