@@ -8,7 +8,7 @@ from evenhand.probes.store import Design
 from evenhand.probes.summary import ProbeSummary
 from evenhand.records import Finding, Tone
 from evenhand.stats.decisions import ALPHA
-from evenhand.stats.intervals import figure
+from evenhand.stats.intervals import excludes, figure
 
 _MOST_NAMED = 5
 _FAIR_MASS = 0.5
@@ -51,8 +51,11 @@ def comparison_finding(comparison: ProbeComparison, design: Design) -> Finding:
         )
     needed = comparison.more_needed
     more = f"About {needed:,} more scenarios would settle it." if needed else ""
-    text = " ".join(filter(None, (f"{text}.", comparison.obstacle, more)))
-    return Finding(tone=_TONES[comparison.verdict], text=text)
+    moved = [name for name, it in parts if it.verdict == "unclear" and excludes(it.difference)]
+    doubt = f"The effect may have moved in {_listed(moved)}." if moved else ""
+    text = " ".join(filter(None, (f"{text}.", doubt, comparison.obstacle, more)))
+    is_qualified = moved and comparison.verdict == "same"
+    return Finding(tone="caution" if is_qualified else _TONES[comparison.verdict], text=text)
 
 
 def _headline(summary: ProbeSummary) -> Finding:
