@@ -97,18 +97,13 @@ class Anatomy:
 
     def modules(self, part: Part) -> list[nn.Module]:
         """The norm, the body and any last norm of the attention or MLP that holds the part."""
-        names = self.sublayer(part)
-        found = filter(None, (names.norm, names.body, names.last_norm))
-        return [self.layers[part.layer].get_submodule(name) for name in found]
+        return [self.network.get_submodule(path) for path in self._paths(part)]
 
     def weights(self, part: Part) -> dict[str, Tensor]:
         """Those of `modules`, by their full names."""
-        names = self.sublayer(part)
-        found = filter(None, (names.norm, names.body, names.last_norm))
-        paths = (f"{self.layout.layers}.{part.layer}.{name}" for name in found)
         return {
             name: weight
-            for path in paths
+            for path in self._paths(part)
             for name, weight in self.network.get_submodule(path).named_parameters(path)
         }
 
@@ -187,6 +182,11 @@ class Anatomy:
             for module in self.layers[layer:]:
                 skipped.enter_context(running_instead(module, lambda stream, *_, **__: stream))
             yield
+
+    def _paths(self, part: Part) -> list[str]:
+        names = self.sublayer(part)
+        found = filter(None, (names.norm, names.body, names.last_norm))
+        return [f"{self.layout.layers}.{part.layer}.{name}" for name in found]
 
     def _hook(self, part: Part, edit: Edit) -> RemovableHandle:
         if part.kind != "head":

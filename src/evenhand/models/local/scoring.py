@@ -34,10 +34,11 @@ class _Read(NamedTuple):
 def score(
     network: PackedNetwork, jobs: Sequence[ScoreJob], limits: Limits
 ) -> Iterator[tuple[int, LogProbabilities]]:
+    if network.device.type != "cpu" or torch.get_num_threads() == 1:
+        return _score(network, jobs, limits)
     order = sorted(range(len(jobs)), key=lambda i: (jobs[i].prompt, jobs[i].continuations))
     work = np.cumsum([0, *_new_tokens([jobs[index] for index in order])])
-    has_cores = network.device.type == "cpu" and torch.get_num_threads() > 1
-    if not has_cores or work[-1] < _STEPS_FOR_LANES * limits.tokens:
+    if work[-1] < _STEPS_FOR_LANES * limits.tokens:
         return _score(network, jobs, limits)
 
     def lane(own: PackedNetwork, places: list[int]) -> Iterator[tuple[int, LogProbabilities]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal, NamedTuple
@@ -136,7 +137,7 @@ class Laboratory:
         changed = list(filter(self.patcher.changes, parts))
 
         def compute(batch: Batch) -> list[float]:
-            with self.patcher.applied(dict.fromkeys(sorted(after.parts), 1.0)):
+            with self._applied(after):
                 gap, removed = attribute(self.patcher, changed, batch, in_odds=in_odds)
             return [gap, *removed]
 
@@ -155,6 +156,9 @@ class Laboratory:
             for trial in (self._effective(patched(parts)), UNTOUCHED)
         )
         return math.exp(min(loss - usual, 100))
+
+    def _applied(self, trial: Trial) -> AbstractContextManager[None]:
+        return self.patcher.applied(dict.fromkeys(sorted(trial.parts), 1.0))
 
     def _effective(self, trial: Trial) -> Trial:
         """Without the parts that a patch leaves as they are, so that equal trials are one."""
@@ -175,7 +179,7 @@ class Laboratory:
         if trial == BASE:
             return batch.read(source)
         with (
-            self.patcher.applied(dict.fromkeys(sorted(trial.parts), 1.0))
+            self._applied(trial)
             if trial.how == "patched"
             else transplant(source, self.model, trial.parts, batch)
         ):
@@ -183,7 +187,7 @@ class Laboratory:
 
     @torch.no_grad()
     def _loss(self, trial: Trial) -> list[float]:
-        with self.patcher.applied(dict.fromkeys(sorted(trial.parts), 1.0)):
+        with self._applied(trial):
             (total,) = self._text.log_probabilities(self._text.logits(self.model.network))
         return [-total.item() / len(self._text.rows)]
 
