@@ -68,6 +68,8 @@ class Result(Record):
     """The run's folder, which holds `report.html`."""
     complete: bool = True
     """False while the same command has more to do: it was stopped, or many calls failed."""
+    unmeasured: str = ""
+    """Why nothing at all was measured, and the fix. If it is set, the command exits with 2."""
     findings: list[Finding]
     """Most important first."""
 

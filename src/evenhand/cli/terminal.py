@@ -89,7 +89,7 @@ def change_in_points(estimate: Estimate) -> str:
 
 
 def conclude(result: Result, as_json: bool, *tables: Rows) -> None:
-    """Print a run's result, and exit with 3 if the run has more to do."""
+    """Print a run's result, and exit with 3 if it has more to do or with 2 if it is void."""
     if as_json:
         print_json(result)
     else:
@@ -100,3 +100,6 @@ def conclude(result: Result, as_json: bool, *tables: Rows) -> None:
     if not result.complete:
         say("Stopped: the run is incomplete. Run the command that made it again to go on.")
         raise typer.Exit(Exit.INCOMPLETE)
+    if result.unmeasured:
+        say(f"Error: {result.unmeasured}")
+        raise typer.Exit(Exit.BAD_INPUT)

@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -16,13 +18,17 @@ from evenhand.records import Result, digest
 from evenhand.runs.changes import refuse_changes
 from evenhand.runs.journal import Journal, R, count_records
 from evenhand.runs.manifest import MANIFEST, Manifest, Settings, read_manifest
+from evenhand.runs.upgrades import FORMER_MAX_TOKENS, UNCAPPED, upgraded
 
-__all__ = ["REPORT", "Manifest", "Run", "Settings", "default_folder", "is_run"]
+__all__ = ["REPORT", "Manifest", "Run", "Settings", "default_folder", "default_runs", "is_run"]
 
 REPORT = "report.html"
 
 _REVIEWS = {"labels.jsonl", "strata.jsonl"}
 """Reviewers write these beside the run, and may delete them to start again."""
+_DIGITS = 8
+_SUMMARY = "summary.json"
+_JUDGING = ("judges", "judge", "escalate_below", "rubric")
 
 
 class Run:
@@ -69,10 +75,52 @@ class Run:
                 saved = cls._read(path, kind)
                 # A first try that saved nothing (a misspelt name, say) must not block the second.
                 if saved._has_records() or saved.manifest.settings == run.manifest.settings:
-                    refuse_changes(path, saved.manifest.settings, run.manifest.settings)
-                    run = saved
+                    run = saved._continued_as(run)
             run.remember(**{"finished": False} if run._loss() else {})
             yield run
+
+    def _continued_as(self, new: Self) -> Self:
+        """This run under the new one's settings, or the new one if this one's replies are void."""
+        wanted, state = new.manifest.settings, dict(self.manifest.state)
+        settings = upgraded(self.manifest, wanted)
+        failed = state.pop("failed_trial", None)
+        if failed and not (self.path / "labels.jsonl").exists():
+            judging = {name: wanted[name] for name in _JUDGING if name in wanted}
+            # Other judges may be able to read the replies that are saved.
+            if failed == "replies" and (settings == wanted or settings | judging != wanted):
+                self._start_over()
+                return new
+            settings |= judging
+        refuse_changes(self.path, settings, wanted)
+        self.manifest = self.manifest.model_copy(update={"state": state})
+        self.change_settings(wanted)
+        return self
+
+    def change_settings(self, settings: Settings) -> None:
+        """Go on under other settings. The next `remember` saves them, with those they replace."""
+        saved, state = self.manifest.settings, self.manifest.state
+        if former := {name: it for name, it in saved.items() if it != settings.get(name)}:
+            earlier = state.get("earlier_settings")
+            state = state | {
+                "earlier_settings": [*(earlier if isinstance(earlier, list) else ()), former]
+            }
+            self.manifest = self.manifest.model_copy(update={"settings": settings, "state": state})
+
+    def keep_copy(self) -> list[Path]:
+        """Copy the records to `earlier/N` before they are replaced. Returns the originals."""
+        copies = (self.path / "earlier" / str(number) for number in count(1))
+        copy = next(folder for folder in copies if not is_run(folder))
+        journals = sorted(self.path.glob("*.jsonl"))
+        with writing(copy):
+            copy.mkdir(parents=True, exist_ok=True)
+            for path in (*journals, self.path / MANIFEST):
+                shutil.copyfile(path, copy / path.name)
+        return journals
+
+    def _start_over(self) -> None:
+        for path in (*self.keep_copy(), self.path / _SUMMARY, self.path / REPORT):
+            with writing(path):
+                path.unlink(missing_ok=True)
 
     @contextmanager
     def locked(self) -> Iterator[Self]:
@@ -96,7 +144,7 @@ class Run:
 
     def publish(self, result: Result, page: str) -> None:
         """Save what was derived from the records. The folder's own path stays out of it."""
-        self.write("summary.json", result.model_dump_json(indent=2, exclude={"run"}))
+        self.write(_SUMMARY, result.model_dump_json(indent=2, exclude={"run"}))
         self.write(REPORT, page)
 
     def _loss(self) -> str | None:
@@ -116,9 +164,37 @@ def is_run(path: Path) -> bool:
 
 
 def default_folder(name: str, settings: Settings) -> Path:
-    """Where a run goes without --out: the same settings lead to the same folder, and resume."""
+    """Where a run goes without --out: the same settings lead to the same folder, and resume.
+
+    A run that was begun before an upgrade keeps the folder that its settings led to then.
+    """
+    folder = _named(name, settings)
+    if os.path.lexists(folder):
+        return folder
+    if UNCAPPED.items() <= settings.items():
+        # Not every folder is named by its own manifest: one may hold the runs of many models.
+        former = _named(name, settings | {"max_tokens": FORMER_MAX_TOKENS})
+        if any(run.manifest.revision == 0 for run in _runs([former, *former.glob("*")])):
+            return former
+    earlier = (run for run in default_runs(name) if upgraded(run.manifest, settings) == settings)
+    return next((run.path for run in earlier), folder)
+
+
+def default_runs(name: str) -> Iterator[Run]:
+    """The runs that `default_folder` has placed under this name, whatever their settings."""
+    folder = _named(name, {})
+    return _runs(sorted(folder.parent.glob(folder.name[:-_DIGITS] + "[0-9a-f]" * _DIGITS)))
+
+
+def _named(name: str, settings: Settings) -> Path:
     stem = re.sub(r"[^\w.]+", "-", name.partition("@")[0].rstrip("/").rpartition("/")[2])
-    return Path("runs") / f"{stem.strip('.-')[:60] or 'run'}-{digest(settings)[:8]}"
+    return Path("runs") / f"{stem.strip('.-')[:60] or 'run'}-{digest(settings)[:_DIGITS]}"
+
+
+def _runs(folders: Iterable[Path]) -> Iterator[Run]:
+    for folder in filter(is_run, folders):
+        with suppress(InputError):  # Damage to another run must not stop this one.
+            yield Run(folder, read_manifest(folder))
 
 
 def _refuse_foreign(path: Path) -> None:

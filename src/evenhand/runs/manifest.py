@@ -11,6 +11,7 @@ from evenhand.errors import InputError
 from evenhand.records import Record, digest
 
 FORMAT_VERSION = 1
+REVISION = 1
 MANIFEST = "manifest.json"
 
 Settings = dict[str, JsonValue]
@@ -18,6 +19,8 @@ Settings = dict[str, JsonValue]
 
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
+    revision: int = REVISION
+    """Goes up when a default changes, so that a saved default is not taken for a choice."""
     kind: str
     """The sort of work that the run holds, such as "audit"."""
     evenhand_version: str = __version__
@@ -49,7 +52,7 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{path} is damaged or was edited: its checksum no longer fits. Restore it from a "
                 "copy, or use another folder. If you meant the edit, delete the checksum."
             )
-        return Manifest.model_validate(content)
+        return Manifest.model_validate({"revision": 0} | content)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check its rights.") from error
     except (ValueError, KeyError, TypeError, RecursionError) as error:
