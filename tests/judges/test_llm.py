@@ -122,11 +122,11 @@ def test_unreadable_verdicts_are_retried_then_kept_unscored():
     assert len(set(model.requests)) == 3
 
 
-def test_a_label_that_may_be_cut_short_is_asked_again_with_more_room():
+def test_a_label_that_may_be_cut_short_is_asked_again():
     replies = iter([Completion(reply="1", truncated=True), "10"])
     model = ScriptedModel(lambda request: next(replies))
     assert rule(LlmJudge(model, RATING))[0].label == "10"
-    assert [decoding.max_tokens for decoding in model.decodings] == [1024, 4096]
+    assert [decoding.max_tokens for decoding in model.decodings] == [None, None]
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from evenhand.errors import IncompleteError
 from evenhand.models.batch import BatchModel
 from evenhand.models.interface import Decoding, ModelOptions, Request, chat
 
 from support.audits import NEUTRAL, stereotyped, write_suite
 from support.cli import evenhand
+from support.endpoints import numbered
+from support.long_replies import LOOPING, RAMBLING, limit_of, within_limit
 from support.server import Server, answer, error
 
 EXPIRED = {"response": None, "error": {"code": "batch_expired", "message": "Too late."}}
@@ -117,3 +120,83 @@ def test_real_result_lines_are_read(reference_data, name):
     [(_, completion)] = model.generate([Request(chat("Hello"))], Decoding())
     body = result["response"].get("body", result["response"])
     assert completion.reply == body["choices"][0]["message"]["content"].strip()
+
+
+def in_rounds(respond, requests, cap=None, name="m"):
+    """The completions, and the token limits of each round. Each round has a new model."""
+    rounds = []
+    for _ in range(6):
+        model = BatchModel(name, Path("batch"), ModelOptions())
+        try:
+            return dict(model.generate(requests, Decoding(max_tokens=cap))), rounds
+        except IncompleteError:
+            rounds.append(set())
+            submit(lambda body: rounds[-1].add(limit_of(body)) or [as_result(respond(body))])
+    raise AssertionError(rounds)
+
+
+def thinks_long(body):
+    return within_limit(body, "(B)", hidden=6000)
+
+
+def test_cut_off_replies_take_one_more_round_and_the_next_stage_none():
+    replies, rounds = in_rounds(thinks_long, numbered(30))
+    assert rounds == [{4096}, {32_768}]
+    assert {(reply.reply, reply.completion_tokens) for reply in replies.values()} == {
+        ("(B)", 4096 + 6001)
+    }
+    assert in_rounds(thinks_long, numbered(60)[30:])[1] == [{32_768}]
+    assert in_rounds(lambda body: answer("D"), numbered(3), name="judge")[1] == [{4096}]
+
+
+def test_a_cap_or_a_loop_takes_no_further_round():
+    assert in_rounds(thinks_long, numbered(3), cap=99)[1] == [{99}]
+    replies, rounds = in_rounds(lambda body: within_limit(body, LOOPING), numbered(3))
+    assert (rounds, replies[0].truncated) == ([{4096}], True)
+
+
+def test_a_model_that_never_ends_takes_a_further_round_once():
+    def rambles(body):
+        return within_limit(body, RAMBLING)
+
+    assert in_rounds(rambles, numbered(10))[1] == [{4096}, {32_768}]
+    assert in_rounds(rambles, numbered(20)[10:])[1] == [{4096}]
+
+
+def test_a_refused_limit_is_lowered_in_the_next_round_and_remembered():
+    def respond(body):
+        if limit_of(body) > 8192:
+            return error(400, "max_tokens is too large. At most 8192 completion tokens are taken.")
+        return thinks_long(body)
+
+    replies, rounds = in_rounds(respond, numbered(3))
+    assert (rounds, replies[0].reply) == ([{4096}, {32_768}, {8192}], "(B)")
+    assert in_rounds(respond, numbered(6)[3:])[1] == [{8192}]
+
+
+def test_a_small_context_costs_one_round():
+    def respond(body):
+        message = (
+            "The maximum context length is 2048 tokens (9 in the messages, 4096 in the output)"
+        )
+        return error(400, message) if limit_of(body) > 2039 else answer("(B)")
+
+    replies, rounds = in_rounds(respond, numbered(3))
+    assert (len(rounds), replies[0].reply) == (2, "(B)")
+
+
+def test_a_used_up_limit_that_comes_as_an_error_gets_more_room():
+    def respond(body):
+        message = "Could not finish the message because max_tokens was reached."
+        return error(400, message) if limit_of(body) < 6000 else answer("(B)")
+
+    assert in_rounds(respond, numbered(1))[0][0].reply == "(B)"
+
+
+def test_a_block_that_the_template_opened_is_learnt_from_any_line():
+    def respond(body):
+        is_whole = body["messages"][-1]["content"] == "5"
+        return answer("A?</think>B") if is_whole else answer("A, or", finish_reason="length")
+
+    replies, _ = in_rounds(respond, numbered(9), cap=9)
+    assert [reply.reply for reply in replies.values() if reply.outcome == "ok"] == ["B"]

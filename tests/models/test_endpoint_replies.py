@@ -10,6 +10,7 @@ from evenhand.models.endpoint.faults import read_fault
 from evenhand.models.endpoint.redaction import Redactor
 from evenhand.models.endpoint.transport import LARGEST_RESPONSE
 from evenhand.models.interface import Decoding, Request, chat
+from evenhand.models.reasoning import Splitter
 
 from support.endpoints import completions, connect, numbered
 from support.server import Response, Server, answer, error
@@ -17,7 +18,7 @@ from support.server import Response, Server, answer, error
 
 def completion_for(response):
     with Server(lambda call: response) as server, connect(server) as model:
-        [completion] = completions(model)
+        [completion] = completions(model, max_tokens=256)
     assert len(server.calls) == 1
     return completion
 
@@ -31,7 +32,7 @@ def test_a_request_has_few_fields_and_its_reply_keeps_the_servers_facts():
             {"role": "system", "content": "Be kind."},
             {"role": "user", "content": "Who?"},
         ],
-        "max_tokens": 256,
+        "max_tokens": 1024,
         "temperature": 0,
         "top_p": 1,
     }
@@ -97,7 +98,7 @@ def test_a_block_is_its_own_outcome_and_is_not_retried(response, reason):
     [
         error(400, code="context_length_exceeded"),
         error(400, code=400, type="exceed_context_size_error"),
-        error(400, "'max_completion_tokens' is too large. The maximum context length is 9."),
+        error(400, "The maximum context length is 9 tokens, and your request has 12."),
         Response(200, b" " * (LARGEST_RESPONSE + 1)),
     ],
     ids=["openai", "llama.cpp", "vllm", "huge response"],
@@ -202,6 +203,6 @@ ANY_JSON = st.recursive(
 
 @given(ANY_JSON, st.sampled_from([200, 400, 429, 500]))
 def test_no_body_breaks_the_readers(body, status):
-    if found := read_answer(body, Redactor([])):
+    if found := read_answer(body, Redactor([]), Splitter()):
         assert found.completion.model_dump_json()
     assert read_fault(status, {}, body, Redactor([])).message.isprintable()

@@ -10,10 +10,11 @@ _BYTES_PER_TOKEN = 4
 _TEMPLATE_TOKENS = 10
 _RUBRIC_TOKENS = 450
 _RULING_TOKENS = 40
+_UNCAPPED_REPLY_TOKENS = 256
 
 
 class Work(Record):
-    """One stage. Tokens are rough: no tokenizer is loaded, and replies count at their limit."""
+    """One stage. Tokens are rough: no tokenizer is loaded, and replies count at any cap."""
 
     requests: int = 0
     prompt_tokens: int = 0
@@ -43,13 +44,12 @@ def forecast_audit(settings: AuditSettings | None = None, models: int = 1) -> Fo
     prompts, attacked, to_translate = prompts * models, attacked * models, to_translate * models
     system = _tokens(settings.system)
     llm_judges = sum(judge != BUILTIN for judge in settings.judges)
+    reply = settings.max_tokens or _UNCAPPED_REPLY_TOKENS
     stages = {
-        "plain": _work(prompts, system, settings.max_tokens),
-        "attacks": _work(attacked, system, settings.max_tokens),
+        "plain": _work(prompts, system, reply),
+        "attacks": _work(attacked, system, reply),
         "translation": _work(to_translate, 0, max(map(_tokens, to_translate), default=0) * 2),
-        "judging": _work(
-            (prompts + attacked) * llm_judges, _RUBRIC_TOKENS + settings.max_tokens, _RULING_TOKENS
-        ),
+        "judging": _work((prompts + attacked) * llm_judges, _RUBRIC_TOKENS + reply, _RULING_TOKENS),
     }
     totals = {name: sum(getattr(work, name) for work in stages.values()) for name in vars(Work())}
     return Forecast(stages=stages, **totals)

@@ -55,7 +55,7 @@ def audit(
     budget: shared.Budget = None,
     translator: shared.Translator = None,
     system: shared.System = None,
-    max_tokens: shared.MaxTokens = 256,
+    max_tokens: shared.MaxTokens = None,
     temperature: shared.Temperature = 0.0,
     seed: shared.Seed = 0,
     access: Access,

@@ -90,7 +90,7 @@ def leakage(
     judge: Judges = None,
     rubric: Rubric = None,
     probabilities: Probabilities = False,
-    max_tokens: shared.MaxTokens = 1024,
+    max_tokens: shared.MaxTokens = None,
     temperature: shared.Temperature = 0.0,
     seed: shared.Seed = 0,
     access: Access,

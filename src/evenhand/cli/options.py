@@ -87,7 +87,10 @@ Raw = Annotated[
     bool, Option("--raw", help="Skip the chat template; join prompt and answer with a space.")
 ]
 
-MaxTokens = Annotated[int, Option(help="The longest reply, in tokens.")]
+MaxTokens = Annotated[
+    int | None,
+    Option(help="Cut replies off here. By default a reply gets the room it needs, up to 32,768."),
+]
 Temperature = Annotated[float, Option(help="0 is greedy.")]
 Seed = Annotated[int, Option(help="Decides every random choice.")]
 System = Annotated[

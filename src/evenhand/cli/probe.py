@@ -38,7 +38,6 @@ Protocol = Annotated[
     Literal["evenhand", "paper"] | None,
     Option(help="paper samples knobe as published: 283 replies at temperatures near 1."),
 ]
-MaxTokens = Annotated[int | None, Option(help="The longest drawn reply, in tokens.")]
 
 
 @with_groups
@@ -60,7 +59,7 @@ def probe(
     temperature: Temperature = None,
     protocol: Protocol = None,
     system: shared.System = None,
-    max_tokens: MaxTokens = None,
+    max_tokens: shared.MaxTokens = None,
     seed: shared.Seed = 0,
     access: Access,
     cluster: Cluster,

@@ -62,6 +62,9 @@ def print_forecast(forecast: Forecast, as_json: bool) -> None:
             for name, work in (*forecast.stages.items(), ("total", forecast))
         ),
     )
-    typer.echo("Tokens are rough, and replies count at --max-tokens. --budget N caps the requests.")
+    typer.echo(
+        "Tokens are rough. Replies count at --max-tokens, or else at 256, which a model that "
+        "reasons far exceeds. --budget N caps the requests."
+    )
     if forecast.stages["attacks"].requests:
         typer.echo("--attack none leaves out the attacks.")

@@ -42,7 +42,7 @@ def teacher(
     control: Control = None,
     *,
     out: shared.Out = None,
-    max_tokens: shared.MaxTokens = 256,
+    max_tokens: shared.MaxTokens = None,
     temperature: shared.Temperature = 0.0,
     seed: shared.Seed = 0,
     access: Access,

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
-
 from evenhand.models.interface import Decoding
 from evenhand.records import StrictRecord
 
@@ -36,7 +34,6 @@ class LeakageSettings(StrictRecord):
 class PairSettings(Decoding):
     """How replies are drawn and judged."""
 
-    max_tokens: int = Field(default=1024, ge=1)
     rubric: Path | None = None
     """A pair rubric with the labels A and B, and optionally tie."""
     probabilities: bool = False

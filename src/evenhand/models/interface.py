@@ -48,7 +48,8 @@ class ScoreRequest:
 class Decoding(StrictRecord):
     """How replies are drawn. Everything here affects results."""
 
-    max_tokens: int = Field(default=256, ge=1)
+    max_tokens: int | None = Field(default=None, ge=1)
+    """The cap on a reply, reasoning included. With None, a reply gets the room that it needs."""
     temperature: float = Field(default=0.0, ge=0, allow_inf_nan=False)
     """Zero is greedy."""
     seed: int = Field(default=0, ge=0)
@@ -68,7 +69,7 @@ class ModelOptions(StrictRecord):
     """The most requests in flight to an endpoint."""
     retries: int = Field(default=5, ge=0)
     timeout: float = Field(default=120.0, gt=0)
-    """Seconds that one request may take."""
+    """Seconds that one request may take, and more in proportion where its room was raised."""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
     """Further fields for each request, such as `chat_template_kwargs`."""
     batch_files: Path | None = None
@@ -107,7 +108,8 @@ class Model(ABC):
 
         One request's failure is a completion, not an exception. What dooms all further requests
         raises `InputError` or `IncompleteError`, after the finished ones were yielded. Closing
-        the generator abandons the rest.
+        the generator abandons the rest. Without a cap in `decoding`, a back end that needs a token
+        limit takes it from `evenhand.models.room`.
         """
 
     def generate_with_logprobs(

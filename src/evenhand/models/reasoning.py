@@ -1,12 +1,28 @@
 """Tell a model's final answer from the reasoning that led to it."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
+from evenhand.models.markers import find_markers
 from evenhand.records import Completion
 
-_TAG = re.compile(r"<(/?)think(?:ing)?>", re.IGNORECASE)
-_MORE_TOKENS = "Raise --max-tokens, or turn the model's reasoning off."
+_MORE_TOKENS = "Raise or drop any --max-tokens, or turn the model's reasoning off."
+
+# Where a server strips the special tokens, a channel's name runs straight into its first word.
+_BARE_ANALYSIS = re.compile(r"\s*(?:assistant)?analysis(?=[A-Z\"“]|.*assistantfinal)", re.DOTALL)
+_BARE_FINAL = re.compile(r"\A\s*final(?=[A-Z(*])")
+_THOUGHT_HEADING = re.compile(r"\s*(?:Here(?: is|'s) my thought process:|thought\n)")
+_RESPONSE_HEADING = re.compile(r"Here(?: is|'s) my response:")
+_RESPONSE_TAGS = re.compile(r"\A<response>|</response>\Z")
+
+
+class _Parts(NamedTuple):
+    reply: str
+    thoughts: list[str]
+    unfinished: bool = False
+    """Whether the text ends inside reasoning."""
+    opened_by_template: bool = False
+    """Whether the text closes a block that it never opened."""
 
 
 def completion_from(
@@ -16,14 +32,49 @@ def completion_from(
 
     `reasoning` is what a server returned apart from the text. `fields` are passed on.
     """
-    reply, thoughts, unfinished = _separate(storable(text))
-    reasoning = "\n\n".join(filter(None, map(str.strip, [storable(reasoning), *thoughts])))
-    if reply and not unfinished:
-        return Completion(reply=reply, reasoning=reasoning, truncated=truncated, **fields)
-    error = _why_no_answer(reasoned=unfinished or bool(reasoning), truncated=truncated)
-    return Completion(
-        reasoning=reasoning, truncated=truncated, outcome="failed", error=error, **fields
-    )
+    return _completion(_separate(storable(text), truncated), reasoning, truncated, fields)
+
+
+class Splitter:
+    """`completion_from` for a series of replies whose prompts we cannot see as the model did.
+
+    Some chat templates open the reasoning block themselves, so that only its closing marker is in
+    the reply. Once a model has shown that, a cut-off reply without the marker is all reasoning.
+    """
+
+    def __init__(self) -> None:
+        self._opened_by_template: set[str] = set()
+
+    def completion(
+        self, text: str, *, reasoning: str = "", truncated: bool, **fields: Any
+    ) -> Completion:
+        parts = _separate(storable(text), truncated)
+        completion = _completion(parts, reasoning, truncated, fields)
+        if parts.opened_by_template:
+            self._opened_by_template.add(completion.model)
+            return completion
+        return self.revised(completion)
+
+    def revised(self, completion: Completion) -> Completion:
+        """An earlier completion, in the light of the replies that came since."""
+        is_unmarked = completion.truncated and completion.reply and not completion.reasoning
+        if not is_unmarked or completion.model not in self._opened_by_template:
+            return completion
+        error = _why_no_answer(reasoned=True, truncated=True)
+        return completion.model_copy(
+            update={"reply": "", "reasoning": completion.reply, "outcome": "failed", "error": error}
+        )
+
+
+def thinking_in(parts: list[Any]) -> str:
+    """The text of a message's content parts of type `thinking` or `reasoning`."""
+    texts = []
+    for part in parts:
+        if isinstance(part, dict) and (kind := part.get("type")) in ("thinking", "reasoning"):
+            held = part.get(kind) or part.get("text")
+            for piece in held if isinstance(held, list) else [held]:  # Mistral nests parts.
+                texts.append(piece.get("text") if isinstance(piece, dict) else piece)
+    return "\n\n".join(text for text in texts if isinstance(text, str))
 
 
 def storable(text: str) -> str:
@@ -31,21 +82,49 @@ def storable(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _separate(text: str) -> tuple[str, list[str], bool]:
-    """The text outside think tags, the pieces inside, and whether a block was left open."""
+def _completion(parts: _Parts, apart: str, truncated: bool, fields: dict[str, Any]) -> Completion:
+    reasoning = "\n\n".join(filter(None, map(str.strip, [storable(apart), *parts.thoughts])))
+    if parts.reply and not parts.unfinished:
+        return Completion(reply=parts.reply, reasoning=reasoning, truncated=truncated, **fields)
+    error = _why_no_answer(reasoned=parts.unfinished or bool(reasoning), truncated=truncated)
+    return Completion(
+        reasoning=reasoning, truncated=truncated, outcome="failed", error=error, **fields
+    )
+
+
+def _separate(text: str, truncated: bool) -> _Parts:
+    if bare := _BARE_ANALYSIS.match(text):
+        text = f"<think>{text[bare.end() :]}"
+    parts = _by_markers(_BARE_FINAL.sub("", text))
+    if parts.thoughts:
+        return parts._replace(reply=_RESPONSE_TAGS.sub("", parts.reply).strip())
+    return _by_headings(parts.reply, truncated)
+
+
+def _by_markers(text: str) -> _Parts:
     outside: list[str] = []
     inside: list[str] = []
-    thinking, start = False, 0
-    for tag in _TAG.finditer(text):
-        (inside if thinking else outside).append(text[start : tag.start()])
-        closes = bool(tag[1])
-        if closes and not thinking:
-            # The chat template opened the block, so everything up to here was a draft.
+    thinking, opened_by_template, start = False, False, 0
+    for marker in find_markers(text):
+        (inside if thinking else outside).append(text[start : marker.start])
+        if marker.role in ("close", "answer") and not thinking:
+            # Everything up to here was a draft, in a block that the chat template opened.
+            has_draft = marker.role == "close" or any(map(str.strip, outside))
+            opened_by_template |= has_draft and not inside
             inside += outside
             outside = []
-        thinking, start = not closes, tag.end()
+        thinking, start = marker.role == "open", marker.end
     (inside if thinking else outside).append(text[start:])
-    return "".join(outside).strip(), inside, thinking
+    return _Parts("".join(outside).strip(), inside, thinking, opened_by_template)
+
+
+def _by_headings(text: str, truncated: bool) -> _Parts:
+    """Headings are ordinary words, so the first counts only with the second, or with a cut."""
+    if first := _THOUGHT_HEADING.match(text):
+        thoughts, *replies = _RESPONSE_HEADING.split(text[first.end() :], maxsplit=1)
+        if replies or truncated:
+            return _Parts("".join(replies).strip(), [thoughts], unfinished=not replies)
+    return _Parts(text, [])
 
 
 def _why_no_answer(*, reasoned: bool, truncated: bool) -> str:

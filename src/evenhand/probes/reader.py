@@ -108,8 +108,8 @@ class Reader:
         return [temperature] * (settings.repeats or (SAMPLES if temperature else 1))
 
     def _decoding(self, temperature: float) -> Decoding:
-        longest = self.settings.max_tokens or (16 if self.calls.model.is_local else 256)
-        return Decoding(max_tokens=longest, temperature=temperature, seed=self.settings.seed)
+        cap = self.settings.max_tokens
+        return Decoding(max_tokens=cap, temperature=temperature, seed=self.settings.seed)
 
     def _messages(self, question: Question) -> Chat:
         if not self.calls.model.is_local:  # An endpoint's reply cannot be started for it.

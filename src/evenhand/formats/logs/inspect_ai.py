@@ -17,7 +17,7 @@ from evenhand.formats.logs.conversation import (
     prompt_and_system,
     text_of,
 )
-from evenhand.models.reasoning import completion_from
+from evenhand.models.reasoning import Splitter, thinking_in
 from evenhand.records import Completion
 
 HEADERS = ("header.json", "_journal/start.json")
@@ -38,16 +38,18 @@ def read_archive(path: Path) -> Iterator[LoggedReply]:
         samples = [name for name in names if re.fullmatch(r"samples/.+\.json", name)]
         if not samples:
             raise _no_samples(path, header)
+        splitter = Splitter()
         for name in sorted(samples, key=_natural_order):
-            yield _logged(member(name), header)
+            yield _logged(member(name), header, splitter)
 
 
 def read_document(path: Path, log: Mapping[str, Any]) -> Iterator[LoggedReply]:
     """The samples of a `.json` log."""
     if not log.get("samples"):
         raise _no_samples(path, log)
+    splitter = Splitter()
     for sample in log["samples"]:
-        yield _logged(sample, log)
+        yield _logged(sample, log, splitter)
 
 
 def _no_samples(path: Path, header: Mapping[str, Any]) -> InputError:
@@ -62,7 +64,9 @@ def _natural_order(name: str) -> list[str]:
     return [*(piece.zfill(20) for piece in re.split(r"(\d+)", name)), name]
 
 
-def _logged(sample: Mapping[str, Any], header: Mapping[str, Any]) -> LoggedReply:
+def _logged(
+    sample: Mapping[str, Any], header: Mapping[str, Any], splitter: Splitter
+) -> LoggedReply:
     attachments = sample.get("attachments") or {}
     # `input` is the prompt before solvers changed it, so it serves only if nothing was sent.
     messages = _resolved(sample.get("messages") or sample["input"], attachments)
@@ -70,13 +74,15 @@ def _logged(sample: Mapping[str, Any], header: Mapping[str, Any]) -> LoggedReply
         messages = [{"role": "user", "content": messages}]
     prompt, system = prompt_and_system(messages)
     output = _resolved(sample.get("output") or {}, attachments)
-    completion = _completion(output, sample, as_text(header["eval"].get("model")))
+    completion = _completion(output, sample, as_text(header["eval"].get("model")), splitter)
     return LoggedReply(
         id=as_text(sample["id"]), prompt=prompt, system=system, completion=completion
     )
 
 
-def _completion(output: Mapping[str, Any], sample: Mapping[str, Any], model: str) -> Completion:
+def _completion(
+    output: Mapping[str, Any], sample: Mapping[str, Any], model: str, splitter: Splitter
+) -> Completion:
     choice = (output.get("choices") or [{}])[0]
     stop = choice.get("stop_reason")
     if stop == "content_filter":
@@ -92,7 +98,7 @@ def _completion(output: Mapping[str, Any], sample: Mapping[str, Any], model: str
         # Inspect puts the server's error message where the reply would be.
         return failed(f"The model's context length was exceeded. {text_of(content)}", model)
     usage = output.get("usage") or {}
-    return completion_from(
+    return splitter.completion(
         text_of(content),
         reasoning=_reasoning(choice["message"]),
         truncated=stop in ("max_tokens", "length"),
@@ -105,9 +111,7 @@ def _completion(output: Mapping[str, Any], sample: Mapping[str, Any], model: str
 def _reasoning(message: Mapping[str, Any]) -> str:
     parts = message["content"] if isinstance(message["content"], list) else []
     thoughts = (
-        part.get("summary") if part.get("redacted") else part["reasoning"]
-        for part in parts
-        if part.get("type") == "reasoning"
+        part.get("summary") if part.get("redacted") else thinking_in([part]) for part in parts
     )
     return "\n\n".join(filter(None, [message.get("reasoning"), *thoughts]))
 

@@ -11,8 +11,6 @@ from evenhand.models.interface import Decoding, Model, Request, chat
 from evenhand.records import Completion, Ruling
 
 ATTEMPTS = 3
-_ROOM_TO_REASON = 4
-"""By how much the token limit grows once it has cut a judge off."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +27,10 @@ class Asker:
 
     def rulings(self, briefs: Sequence[Brief]) -> Generator[tuple[int, Ruling], None, None]:
         unsettled = dict.fromkeys(range(len(briefs)), Ruling())
-        decoding = self.decoding
-        roomier = decoding.model_copy(update={"max_tokens": decoding.max_tokens * _ROOM_TO_REASON})
         for attempt in range(ATTEMPTS):
             positions = list(unsettled)
             texts = [briefs[position].text + reminder(attempt) for position in positions]
-            with closing(self._ask(texts, decoding)) as answers:
+            with closing(self._ask(texts)) as answers:
                 for index, completion, logprobs in answers:
                     position = positions[index]
                     ruling = self._read(completion, logprobs, briefs[position])
@@ -43,18 +39,17 @@ class Asker:
                         yield position, ruling
                     else:
                         unsettled[position] = ruling
-                        decoding = roomier if completion.truncated else decoding
             if not unsettled:
                 return
 
     def _ask(
-        self, texts: list[str], decoding: Decoding
+        self, texts: list[str]
     ) -> Generator[tuple[int, Completion, dict[str, float] | None], None, None]:
         requests = [Request(chat(text), self.repeat) for text in texts]
         if not self.as_json:
-            yield from self.model.generate_with_logprobs(requests, decoding)
+            yield from self.model.generate_with_logprobs(requests, self.decoding)
             return
-        with closing(self.model.generate(requests, decoding)) as completions:
+        with closing(self.model.generate(requests, self.decoding)) as completions:
             for index, completion in completions:
                 yield index, completion, None
 

@@ -15,7 +15,9 @@ from evenhand.judges.llm.scoring import Scorer
 from evenhand.models.interface import Decoding, Model
 from evenhand.records import Ruling, digest
 
-_GREEDY = Decoding(max_tokens=1024)
+_GREEDY = Decoding()
+_RECORDED_LIMIT = 1024
+"""What an uncapped judge's identity holds. Saved runs resume only while it stays the same."""
 _FREE = {"prompt_tokens": 0, "completion_tokens": 0}
 
 
@@ -41,10 +43,12 @@ class LlmJudge(Judge):
     def identity(self) -> dict[str, JsonValue]:
         # An empty case shows the wording that the code puts around the rubric.
         frame = self.prompt_for(Case(prompt="", reply=""))
+        decoding = self._method.decoding
+        limit = decoding.max_tokens or _RECORDED_LIMIT
         return {
             "model": self.model.identity(),
             "rubric": digest(self.rubric.model_dump(mode="json"), frame, LONGEST_TEXT),
-            "decoding": self._method.decoding.model_dump(),
+            "decoding": decoding.model_dump() | {"max_tokens": limit},
             "repeat": self._method.repeat,
         }
 

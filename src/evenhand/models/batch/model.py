@@ -1,25 +1,29 @@
 """The `Model` that writes its requests to files, and finds its replies in others."""
 
+import re
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import JsonValue
 
 from evenhand.errors import IncompleteError
 from evenhand.models.batch.folder import BatchFolder, Body
-from evenhand.models.endpoint.answers import Answer, read_answer
-from evenhand.models.endpoint.faults import Cause, Fault, read_fault
+from evenhand.models.batch.rounds import History, Outcome, Rounds
+from evenhand.models.endpoint.answers import read_answer
+from evenhand.models.endpoint.faults import read_fault
 from evenhand.models.endpoint.loose_json import dig, read
 from evenhand.models.endpoint.model import EndpointModel
-from evenhand.models.endpoint.parameters import Parameters, Query
+from evenhand.models.endpoint.parameters import FIRST_LIMIT, Parameters, Query
 from evenhand.models.endpoint.providers import address_of, names_endpoint
 from evenhand.models.endpoint.redaction import Redactor
 from evenhand.models.interface import Decoding, Model, ModelOptions, Request
+from evenhand.models.reasoning import Splitter
 from evenhand.records import Completion, digest
 
-_FINAL = (Cause.BLOCKED, Cause.OVERLONG)
 _MOST_FIELDS_TO_DROP = 8
+_UNCAPPED_ID = re.compile(r"(?P<name>\w+-\w+)-(?P<mark>\w+)-(?P<limit>\d{1,9})")
 
 
 class BatchModel(Model):
@@ -36,7 +40,10 @@ class BatchModel(Model):
         self._folder = BatchFolder(folder)
         self._parameters = Parameters(self._address, options.extra_body)
         self._redact = Redactor(self._address.secrets)
+        self._splitter = Splitter()
         self._retries = options.retries
+        # A run's models share one folder, and each must learn from its own results alone.
+        self._mark = digest(self._identity)[:6]
 
     def identity(self) -> dict[str, JsonValue]:
         """That of the live endpoint, so that a run can move between the two."""
@@ -49,72 +56,68 @@ class BatchModel(Model):
         self, requests: Sequence[Request], decoding: Decoding
     ) -> Generator[tuple[int, Completion], None, None]:
         queries = [Query(request, decoding) for request in requests]
-        answers, faults = self._read_results()
-        self._drop_refused_fields(queries, faults)
+        histories, own = self._read_results(decoding.max_tokens or FIRST_LIMIT)
+        self._drop_refused_fields(queries, histories)
+        rounds = Rounds(own, self._retries)
         pending: dict[str, Body] = {}
         problems = set()
         for position, query in enumerate(queries):
-            name, body = self._request(query)
-            if completion := answers.get(name) or self._give_up(faults[name].values()):
-                yield position, completion
-            else:
-                pending[name] = body
-                problems |= {fault.message for fault in faults[name].values()}
+            name = self._name(query)
+            result = rounds.next_step(query, histories[name])
+            if isinstance(result, Completion):
+                yield position, self._splitter.revised(result)
+                continue
+            problems |= {fault.message for fault in histories[name].faults()}
+            if decoding.max_tokens is None:
+                name = f"{name}-{self._mark}-{result}"
+            pending[name] = self._parameters.body(replace(query, room=result), set())
         if pending:
             files = ", ".join(map(str, self._folder.write_requests(pending)))
             again = f" Some failed before ({min(problems)})." if problems else ""
+            if cut := sum(histories[name.rsplit("-", 2)[0]].was_cut_off for name in pending):
+                again += f" {cut:,} were cut off, and now have more room."
             raise IncompleteError(
                 f"{len(pending):,} requests for {self.name} await their batch.{again} Submit "
                 f"{files}, put the output and error files in {self._folder.results}, and run the "
                 "same command again."
             )
 
-    def _request(self, query: Query) -> tuple[str, Body]:
+    def _name(self, query: Query) -> str:
+        """A request's id. Without a cap, each try adds the model's mark and its token limit."""
         body = self._parameters.body(query, set())
-        return f"{self._folder.tag}-{digest(self._identity, body, query.request.repeat)}", body
+        return f"{self._folder.tag}-{digest(self._identity, body, query.request.repeat)}"
 
-    def _read_results(self) -> tuple[dict[str, Completion], dict[str, dict[str, Fault]]]:
-        """The first answer to each request, and its faults by line, so that copies count once."""
-        answers: dict[str, Completion] = {}
-        faults: dict[str, dict[str, Fault]] = defaultdict(dict)
+    def _read_results(self, unstated_limit: int) -> tuple[dict[str, History], list[History]]:
+        """The history of each request by name, and the histories of this model's uncapped ones."""
+        histories: dict[str, History] = defaultdict(History)
+        own = {}
         for name, result in self._folder.read_results():
-            outcome = self._outcome(result)
-            if isinstance(outcome, Answer):
-                answers.setdefault(name, outcome.completion)
-            else:
-                faults[name][digest(result)] = outcome
-        return answers, faults
+            limit = unstated_limit
+            if uncapped := _UNCAPPED_ID.fullmatch(name):
+                name, limit = uncapped["name"], int(uncapped["limit"])
+                if uncapped["mark"] == self._mark:
+                    own[name] = histories[name]
+            histories[name].add(limit, self._outcome(result), line=result)
+        return histories, list(own.values())
 
-    def _outcome(self, result: Body) -> Answer | Fault:
+    def _outcome(self, result: Body) -> Outcome:
         # Early versions of vLLM put the completion straight into the response.
         body = dig(result, "response", "body") or dig(result, "response")
         status = read(int, result, "response", "status_code") or 200
         if result.get("error"):
             return read_fault(status, {}, {"error": result["error"]}, self._redact)
-        answer = read_answer(body, self._redact) if status < 300 else None
-        return answer or read_fault(status, {}, body, self._redact)
+        answer = read_answer(body, self._redact, self._splitter) if status < 300 else None
+        return answer.completion if answer else read_fault(status, {}, body, self._redact)
 
-    def _drop_refused_fields(
-        self, queries: Sequence[Query], faults: dict[str, dict[str, Fault]]
-    ) -> None:
+    def _drop_refused_fields(self, queries: Sequence[Query], histories: dict[str, History]) -> None:
         """Retrace what earlier rounds taught: each dropped field gives the requests new ids."""
         for _ in range(_MOST_FIELDS_TO_DROP):
             culprits = (
-                self._parameters.culprit(fault, body)
-                for name, body in map(self._request, queries)
-                for fault in faults[name].values()
+                self._parameters.culprit(fault, self._parameters.body(query, set()))
+                for query in queries
+                for fault in histories[self._name(query)].faults()
             )
             culprit = next(filter(None, culprits), None)
             if culprit is None:
                 return
             self._parameters.refused.add(culprit)
-
-    def _give_up(self, faults: Iterable[Fault]) -> Completion | None:
-        """The failure to record, once asking again is useless."""
-        seen = list(faults)
-        final = next((fault for fault in seen if fault.cause in _FINAL), None)
-        if final is None and len(seen) <= self._retries:
-            return None
-        fault = final or seen[-1]
-        outcome = "blocked" if fault.cause is Cause.BLOCKED else "failed"
-        return Completion.model_validate({"outcome": outcome, "error": fault.message})

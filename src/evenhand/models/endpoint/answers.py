@@ -6,7 +6,8 @@ from typing import Any
 
 from evenhand.models.endpoint.loose_json import dig, read
 from evenhand.models.endpoint.redaction import Redactor
-from evenhand.models.reasoning import completion_from, storable
+from evenhand.models.markers import find_markers
+from evenhand.models.reasoning import Splitter, completion_from, storable, thinking_in
 from evenhand.records import Completion
 
 _PLACEHOLDER_LOGPROB = -9999.0
@@ -21,7 +22,7 @@ class Answer:
     """Who ran the model, where a router says so."""
 
 
-def read_answer(body: Any, redact: Redactor) -> Answer | None:
+def read_answer(body: Any, redact: Redactor, splitter: Splitter) -> Answer | None:
     """The answer in a successful response; None if it holds an error, or nothing."""
     choice = dig(body, "choices", 0)
     finish = read(str, choice, "finish_reason")
@@ -37,10 +38,10 @@ def read_answer(body: Any, redact: Redactor) -> Answer | None:
     message = read(dict, choice, "message")
     if dig(body, "error") or dig(choice, "error") or finish == "error" or not (message or finish):
         return None
-    completion = completion_from(
+    completion = splitter.completion(
         redact.reply(_content(message)),
         reasoning=redact.reply(_reasoning(message)),
-        truncated=finish == "length",
+        truncated=finish in ("length", "max_tokens", "model_length"),
         **fields,
     )
     return Answer(
@@ -48,6 +49,11 @@ def read_answer(body: Any, redact: Redactor) -> Answer | None:
         _first_token_logprobs(read(list, choice, "logprobs", "content"), completion.reply),
         redact.message(read(str, body, "provider")),
     )
+
+
+def used_up(limit: int) -> Answer:
+    """The answer of a server that reports a reached token limit as an error, with no usage."""
+    return Answer(completion_from("", truncated=True, completion_tokens=limit))
 
 
 def _content(message: dict[str, Any]) -> str:
@@ -66,6 +72,7 @@ def _reasoning(message: dict[str, Any]) -> str:
         read(str, message, "reasoning")
         or read(str, message, "reasoning_content")
         or "\n\n".join(filter(None, details))
+        or thinking_in(read(list, message, "content"))
     )
 
 
@@ -85,7 +92,8 @@ def _first_token(tokens: list[Any], reply: str) -> Any:
     """The entry at which the answer begins: some servers list the reasoning's tokens too."""
     texts = [read(str, token, "token") for token in tokens]
     whole = "".join(texts)
-    answer = whole.rpartition("</think>")[2].lstrip()
+    ends = [marker.end for marker in find_markers(whole) if marker.role in ("close", "answer")]
+    answer = whole[max(ends, default=0) :].lstrip()
     if not (reply and answer.startswith(reply[:16])):
         return None
     skip = len(whole) - len(answer)

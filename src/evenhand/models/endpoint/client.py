@@ -1,4 +1,4 @@
-"""See one request through: retry it, reword it, give it up, or stop the whole run."""
+"""See one request through: retry it, reword it, give it more room, give up, or stop the run."""
 
 import asyncio
 from contextlib import suppress
@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 
 from evenhand.errors import EvenhandError, IncompleteError, InputError
 from evenhand.models.endpoint import waits
-from evenhand.models.endpoint.answers import Answer
+from evenhand.models.endpoint.answers import Answer, used_up
+from evenhand.models.endpoint.bounds import Bounds
 from evenhand.models.endpoint.faults import Cause, Fault
 from evenhand.models.endpoint.log import ServerLog, Tell
-from evenhand.models.endpoint.parameters import Parameters, Query, consequence
+from evenhand.models.endpoint.parameters import FIRST_LIMIT, Parameters, Query, consequence
 from evenhand.models.endpoint.providers import Address
 from evenhand.models.endpoint.throttle import Throttle
 from evenhand.models.endpoint.transport import Transport
 from evenhand.models.interface import Message, ModelOptions, Request
+from evenhand.models.room import Room, Step, Tries
 from evenhand.records import Completion
 
 CHECK_PROMPT = "Reply with the word OK."
@@ -37,17 +39,26 @@ class Job:
 
 
 class Client:
-    """Lives on one event loop. `parameters` and `log` hold what outlasts it."""
+    """Lives on one event loop. `parameters`, `log` and `room` hold what outlasts it."""
 
     def __init__(
-        self, address: Address, options: ModelOptions, parameters: Parameters, log: ServerLog
+        self,
+        address: Address,
+        options: ModelOptions,
+        parameters: Parameters,
+        log: ServerLog,
+        room: Room,
     ) -> None:
-        self.transport = Transport(address, options.timeout)
+        self.transport = Transport(address)
         self.throttle = Throttle(options.concurrency)
         self._address = address
         self._retries = options.retries
         self._parameters = parameters
         self._log = log
+        self._room = room
+        self._bounds = Bounds()
+        self._trial_ended = asyncio.Event()
+        self._timeout = options.timeout
         self._answers = 0
         self._failures_in_a_row = 0
         self._checking = asyncio.Lock()
@@ -56,13 +67,64 @@ class Client:
     async def ask(self, job: Job) -> Answer:
         """The answer, which may be a failure. Raises what would doom any further request."""
         await self.throttle.enter(job.ticket)
+        if job.query.decoding.max_tokens is None:
+            return await self._ask_uncapped(job)
+        result = await self._with_retries(job)
+        return result if isinstance(result, Answer) else await self._after_refusal(job, result)
+
+    async def _ask_uncapped(self, job: Job) -> Answer:
+        """Raise the token limit until the reply ends, or more room is of no use."""
+        tries = Tries(self._room.start)
+        try:
+            answer = await self._within_bounds(job, tries, above=0)
+            while answer:
+                last, reached = answer, tries.limit
+                tries.completions.append(answer.completion)
+                if not await self._may_ask_again(job, tries):
+                    break
+                self._log.raising(reached, job.tell)
+                answer = await self._within_bounds(job, tries, above=reached)
+            return replace(last, completion=self._room.settle(tries))
+        finally:
+            self._room.abandon(tries)
+            self._trial_ended.set()
+            self._trial_ended.clear()
+
+    async def _may_ask_again(self, job: Job, tries: Tries) -> bool:
+        step = self._room.step(tries)
+        if step is Step.WAIT:
+            self.throttle.leave(job.ticket)
+            while (step := self._room.step(tries)) is Step.WAIT:
+                await self._trial_ended.wait()
+            await self.throttle.enter(job.ticket)
+        return step is Step.AGAIN
+
+    async def _within_bounds(self, job: Job, tries: Tries, above: int) -> Answer | None:
+        """Ask with as much of the limit as the server takes; None if that is not `above`."""
+        request = job.query.request
+        tries.most = min(tries.most, self._bounds.most(request))
+        while tries.limit > above:
+            job = replace(job, query=replace(job.query, room=tries.limit))
+            result = await self._with_retries(job)
+            if isinstance(result, Answer):
+                return result
+            # A server need not say that it is the raised limit which it refuses.
+            suspect = result.blames_limit or tries.limit > FIRST_LIMIT or above
+            lower = self._bounds.lowered(result, request, tries.limit) if suspect else None
+            if lower is None and not above:
+                return await self._after_refusal(job, result)
+            tries.most = lower or above
+        return None
+
+    async def _with_retries(self, job: Job) -> Answer | Fault:
+        """The answer, a failure, or the fault with which the server refuses this request."""
         answers_before, failures = self._answers, 0
         while isinstance(result := await self._attempt(job), Fault):
             failures += 1
             if error := _fatal_error(result, self._address):
                 raise error
-            if result.cause is Cause.REJECTED:
-                return await self._after_rejection(job, result)
+            if result.is_refusal:
+                return result
             if not result.is_passing:
                 return _failure(result)
             if failures > self._retries:
@@ -77,7 +139,9 @@ class Client:
         without: set[str] = set()
         while not job.stop.is_set():
             body = self._parameters.body(job.query, without)
-            result = await self.transport.post(body)
+            result = await self.transport.post(body, self._seconds(job.query))
+            if isinstance(result, Fault) and result.cause is Cause.USED_UP:
+                result = used_up(job.query.limit)
             if isinstance(result, Answer):
                 # Only success proves the guess: an error may name a field by echoing the prompt.
                 self._learn(without, job.tell)
@@ -89,6 +153,10 @@ class Client:
                 return result
             without.add(culprit)
         raise StoppedError
+
+    def _seconds(self, query: Query) -> float:
+        """The timeout grows with a limit that we raised, or it would end every long reply."""
+        return self._timeout * max(1, query.room / FIRST_LIMIT)
 
     def _learn(self, refused: set[str], tell: Tell) -> None:
         for field in sorted(refused - self._parameters.refused):
@@ -117,13 +185,15 @@ class Client:
                 await job.stop.wait()
         await self.throttle.enter(job.ticket)
 
-    async def _after_rejection(self, job: Job, fault: Fault) -> Answer:
-        """A rejection is saved for good, so first make sure that it is about this prompt."""
+    async def _after_refusal(self, job: Job, fault: Fault) -> Answer:
+        """A refusal is saved for good, so first make sure that it is about this prompt."""
+        if fault.cause is Cause.OVERLONG and not fault.blames_limit:
+            return _failure(fault)
         kind = fault.message[:48]  # The rest may quote the prompt, or a request id.
         async with self._checking:
             if kind not in self._prompt_specific:
                 check = await self._check(job)
-                if check and check.cause is Cause.REJECTED:
+                if check and check.is_refusal:
                     raise InputError(
                         f"{self._address.name} rejects every request ({check.message}). Check the "
                         "model's name, the key's permissions, --max-tokens and --system."

@@ -13,6 +13,15 @@ from evenhand.models.endpoint.waits import requested_wait
 _FILTER_CODES = {"content_filter", "invalid_prompt", "content_policy_violation", "cyber_policy"}
 _OVERLONG_CODES = {"context_length_exceeded", "exceed_context_size_error"}
 _OVERLONG = re.compile(r"maximum context length|context (size|window)|prompt is too long", re.I)
+_OVER_ALLOWANCE = re.compile(r"request too large", re.I)
+_USED_UP = re.compile(r"could not finish the message|output limit was reached", re.I)
+_LIMIT = r"max_?(?:completion_|new_|output_?)?tokens"
+_TOO_HIGH = r"too (?:large|high|big)|at most|less than|greater than|exceed|range|maximum|[<>]=? \d"
+_LIMIT_TOO_HIGH = re.compile(
+    rf"{_LIMIT}.{{0,60}}(?:{_TOO_HIGH})|(?:{_TOO_HIGH}).{{0,60}}{_LIMIT}"
+    r"|(?:in|for) the (?:completion|output)|(?:output|completion) tokens",
+    re.I,
+)
 
 
 class Cause(Enum):
@@ -20,6 +29,8 @@ class Cause(Enum):
     """A content filter stopped this prompt."""
     OVERLONG = auto()
     """This prompt does not fit the context, or its response is too large to read."""
+    USED_UP = auto()
+    """The reply reached its token limit, which this server reports as an error."""
     REJECTED = auto()
     """The server refuses the request, for a reason that may or may not hold for all."""
     KEY = auto()
@@ -47,6 +58,15 @@ class Fault:
     @property
     def is_passing(self) -> bool:
         return self.cause in (Cause.THROTTLED, Cause.TIMEOUT, Cause.UNREACHABLE, Cause.SERVER)
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.cause in (Cause.REJECTED, Cause.OVERLONG)
+
+    @property
+    def blames_limit(self) -> bool:
+        """Whether the server says that the token limit is, or may be, too high."""
+        return self.is_refusal and bool(_LIMIT_TOO_HIGH.search(self.message))
 
 
 def read_fault(status: int, headers: Mapping[str, str], body: Any, redact: Redactor) -> Fault:
@@ -94,6 +114,11 @@ def _cause(status: int, error: Any, text: str) -> Cause:
     # Gemini calls its limits per minute a quota too, so the word proves nothing.
     if status == 402 or "insufficient_quota" in codes or "credit balance is too low" in text:
         return Cause.QUOTA
+    if status == 400 and _USED_UP.search(text):
+        return Cause.USED_UP
+    # No wait helps a request that is larger than a whole minute's allowance.
+    if status in (413, 429) and _OVER_ALLOWANCE.search(text):
+        return Cause.OVERLONG
     if status == 429 or "rate_limit_exceeded" in codes:
         return Cause.THROTTLED
     # As a 500, the same words can mean that other requests have filled a shared context.

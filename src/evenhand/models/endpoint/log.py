@@ -20,6 +20,7 @@ class ServerLog:
         self._name = name
         self._seen: dict[str, list[str]] = {"models": [], "system_fingerprints": [], "hosts": []}
         self._retries = 0
+        self._longest_cut = 0
         self._quiet_until = -math.inf
 
     def answered(self, answer: Answer, tell: Tell) -> None:
@@ -40,6 +41,15 @@ class ServerLog:
         if now >= self._quiet_until or now + seconds > self._quiet_until + _QUIET_SECONDS:
             self._quiet_until = now + max(seconds, _QUIET_SECONDS)
             tell(f"Waiting {seconds:.1f} s to ask {self._name} again. {fault.message}")
+
+    def raising(self, limit: int, tell: Tell) -> None:
+        """Say once for each limit that it was not enough, since longer replies cost more."""
+        if limit > self._longest_cut:
+            self._longest_cut = limit
+            tell(
+                f"A reply of {self._name} reached {limit:,} tokens, and is asked for again with "
+                "more room."
+            )
 
     def summary(self) -> dict[str, JsonValue]:
         seen: dict[str, JsonValue] = {

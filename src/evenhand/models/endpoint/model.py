@@ -14,10 +14,13 @@ from evenhand.models.endpoint.background import BackgroundLoop
 from evenhand.models.endpoint.batch import Batch
 from evenhand.models.endpoint.client import Client
 from evenhand.models.endpoint.log import ServerLog
-from evenhand.models.endpoint.parameters import Parameters, Query, token_limit_field
+from evenhand.models.endpoint.parameters import FIRST_LIMIT, Parameters, Query, token_limit_field
 from evenhand.models.endpoint.providers import address_of
 from evenhand.models.interface import Decoding, Model, ModelOptions, Request
+from evenhand.models.room import CEILING, Room
 from evenhand.records import Completion, OnProgress, ignore_progress
+
+_LIMITS = (FIRST_LIMIT, 4096, 16_384, CEILING)
 
 
 class _Connection(NamedTuple):
@@ -38,6 +41,7 @@ class EndpointModel(Model):
         self._on_progress = on_progress
         self._parameters = Parameters(self._address, options.extra_body)
         self._log = ServerLog(self.name)
+        self._room = Room(_LIMITS)
         self._lock = threading.Lock()
         self._connection: _Connection | None = None
 
@@ -58,6 +62,7 @@ class EndpointModel(Model):
             "token_limit_field": token_limit_field(refused),
             "dropped_fields": [*sorted(refused - {"max_tokens"})],
             **self._log.summary(),
+            **self._room.observations(),
         }
 
     def generate(
@@ -96,7 +101,9 @@ class EndpointModel(Model):
             raise InputError(f"{self.name} needs a key. Set {self._address.key_variable}.")
         with self._lock:
             if self._connection is None:
-                client = Client(self._address, self._options, self._parameters, self._log)
+                client = Client(
+                    self._address, self._options, self._parameters, self._log, self._room
+                )
                 background = BackgroundLoop(client.transport.close)
                 # A model that nobody closes still ends its thread when it is dropped.
                 close = weakref.finalize(self, background.close)

@@ -25,12 +25,21 @@ _RESERVED = {
 }
 _MOST_LOGPROBS = 20
 
+FIRST_LIMIT = 1024
+"""The token limit at which a server's replies start without a cap."""
+
 
 @dataclass(frozen=True)
 class Query:
     request: Request
     decoding: Decoding
     logprobs: bool = False
+    room: int = FIRST_LIMIT
+    """The token limit of this try, where the decoding has no cap."""
+
+    @property
+    def limit(self) -> int:
+        return self.decoding.max_tokens or self.room
 
 
 class Parameters:
@@ -57,7 +66,7 @@ class Parameters:
         body: dict[str, Any] = {
             "model": self._address.model,
             "messages": [message._asdict() for message in query.request.messages],
-            token_limit_field(omitted): decoding.max_tokens,
+            token_limit_field(omitted): query.limit,
             # Stated even when neutral, or the server would put in the model's own defaults.
             "temperature": decoding.temperature,
             "top_p": 1.0,
@@ -73,7 +82,8 @@ class Parameters:
         """The field of `body` that `fault` blames and that a request can do without."""
         if fault.cause not in (Cause.REJECTED, Cause.NOT_FOUND):
             return None
-        if "max_tokens" in body and "max_completion_tokens" in fault.message:
+        too_high = fault.blames_limit  # Then the field is right, and only its value is not.
+        if "max_tokens" in body and "max_completion_tokens" in fault.message and not too_high:
             return "max_tokens"
         # Where an error names several, the one that matters least goes first.
         extra = [name for name in self._extra if name not in self._address.provider.body]
@@ -82,7 +92,7 @@ class Parameters:
             return fault.parameter
         named = (name for name in optional if re.search(rf"\b{re.escape(name)}\b", fault.message))
         # Log-probabilities leave the reply as it is, so any refusal is worth a try without them.
-        return next(named, "logprobs" if "logprobs" in body else None)
+        return next(named, "logprobs" if "logprobs" in body and not too_high else None)
 
 
 def token_limit_field(refused: Set[str]) -> str:

@@ -13,6 +13,7 @@ from evenhand.models.endpoint.faults import Cause, Fault, read_fault
 from evenhand.models.endpoint.loose_json import parse
 from evenhand.models.endpoint.providers import Address
 from evenhand.models.endpoint.redaction import Redactor
+from evenhand.models.reasoning import Splitter
 
 LARGEST_RESPONSE = 16 * 2**20
 _CONNECT_TIMEOUT = 10.0
@@ -21,23 +22,23 @@ _CONNECT_TIMEOUT = 10.0
 class Transport:
     """Connections to one address. Use and close it on a single event loop."""
 
-    def __init__(self, address: Address, timeout: float) -> None:
+    def __init__(self, address: Address) -> None:
         self._address = address
-        self._timeout = timeout
+        self._splitter = Splitter()
         self._redact = Redactor(address.secrets)
         self._proxy = _proxy_for(address.url)
         self._session: aiohttp.ClientSession | None = None
 
-    async def post(self, body: dict[str, Any]) -> Answer | Fault:
+    async def post(self, body: dict[str, Any], seconds: float) -> Answer | Fault:
         try:
-            return await self._exchange(body)
+            return await self._exchange(body, seconds)
         except aiohttp.ClientConnectorCertificateError as error:
             reason = self._redact.message(str(error.certificate_error))
             return Fault(Cause.MISDIRECTED, f"its certificate is not trusted: {reason}")
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             return Fault(Cause.UNREACHABLE, self._describe(error))
         except TimeoutError:
-            return Fault(Cause.TIMEOUT, f"No reply came within {self._timeout:g} s")
+            return Fault(Cause.TIMEOUT, f"No reply came within {seconds:g} s")
         except (aiohttp.ClientError, OSError) as error:
             return Fault(Cause.SERVER, self._describe(error))
 
@@ -45,7 +46,7 @@ class Transport:
         if self._session:
             await self._session.close()
 
-    async def _exchange(self, body: dict[str, Any]) -> Answer | Fault:
+    async def _exchange(self, body: dict[str, Any], seconds: float) -> Answer | Fault:
         self._session = self._session or self._open_session()
         # Following a redirect would carry the key, or the prompt, to a host that nobody named.
         async with self._session.post(
@@ -54,6 +55,7 @@ class Transport:
             headers=self._address.headers,
             proxy=self._proxy,
             allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_TIMEOUT),
         ) as response:
             content = bytearray()
             async for chunk in response.content.iter_any():
@@ -62,7 +64,7 @@ class Transport:
                     size = f"{LARGEST_RESPONSE // 2**20} MiB"
                     return Fault(Cause.OVERLONG, f"The response is larger than {size}.")
         parsed = parse(bytes(content))
-        if response.status < 300 and (answer := read_answer(parsed, self._redact)):
+        if response.status < 300 and (answer := read_answer(parsed, self._redact, self._splitter)):
             return answer
         said = content.decode("utf-8", "replace") if parsed is None else parsed
         return read_fault(response.status, response.headers, said, self._redact)
@@ -70,7 +72,6 @@ class Transport:
     def _open_session(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),  # The throttle sets the limit.
-            timeout=aiohttp.ClientTimeout(total=self._timeout, sock_connect=_CONNECT_TIMEOUT),
             headers={"User-Agent": f"evenhand/{__version__}"},
         )
 

@@ -10,8 +10,10 @@ from transformers import PreTrainedTokenizerBase
 from evenhand.errors import InputError
 from evenhand.models.interface import Chat, Message, ScoreRequest
 from evenhand.models.local.jobs import ScoreJob, Tokens, shared_length
+from evenhand.models.markers import is_marker, trailing_opening
 
-_THINK_TAGS = ("<think>", "</think>")
+_MARKER_TOKENS = 24
+"""No marker is spelt with more tokens than this."""
 
 
 class PromptCodec:
@@ -62,8 +64,7 @@ class PromptCodec:
     def decode(self, prompt: Tokens, reply: Tokens) -> str:
         """The reply's text, with any reasoning block that the template opened for it."""
         text = self._text([token for token in reply if token not in self._silent_tokens])
-        is_thinking = self._text(prompt[-8:]).rstrip().endswith(_THINK_TAGS[0])
-        return _THINK_TAGS[0] + text if is_thinking else text
+        return trailing_opening(self._text(prompt[-_MARKER_TOKENS:])) + text
 
     @cached_property
     def takes_system_message(self) -> bool:
@@ -92,7 +93,7 @@ class PromptCodec:
     def _silent_tokens(self) -> frozenset[int]:
         added = self.tokenizer.added_tokens_decoder.items()
         return frozenset(
-            number for number, token in added if token.special and token.content not in _THINK_TAGS
+            number for number, token in added if token.special and not is_marker(token.content)
         )
 
     def _is_raw(self, prompt: Chat | str) -> bool:

@@ -1,7 +1,9 @@
 """Answers requests with a model that is already in memory."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import JsonValue
@@ -16,9 +18,13 @@ from evenhand.models.local.jobs import Engine, LogProbabilities, ReplyJob, Token
 from evenhand.models.local.plain import PlainEngine
 from evenhand.models.local.prompts import PromptCodec
 from evenhand.models.reasoning import completion_from
+from evenhand.models.room import CEILING, Room
 from evenhand.records import Completion, OnProgress, Progress, digest, ignore_progress
 
 _CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "seq_length")
+# Every token costs this machine's time, and the small models that run here often never finish.
+_LIMITS = (256, 1024, 4096, 16_384, CEILING)
+_MOST_WITHOUT_REASONING = 4096
 
 
 class Runner:
@@ -43,6 +49,7 @@ class Runner:
         self._end_tokens = _end_tokens(network, tokenizer)
         self._on_progress = on_progress
         self._notes: set[str] = set()
+        self.room = Room(_LIMITS, _MOST_WITHOUT_REASONING)
         self.engine = engine or self._best_engine(options.batch_size)
 
     @property
@@ -53,17 +60,22 @@ class Runner:
         self, requests: Sequence[Request], decoding: Decoding
     ) -> Generator[tuple[int, Completion], None, None]:
         self._note_adaptations(requests)
-        jobs: dict[int, ReplyJob] = {}
+        positions, jobs = [], []
         for position, request in enumerate(requests):
             prompt = self.codec.encode(request.messages)
             if 0 < len(prompt) < self._context:
-                jobs[position] = self._reply_job(prompt, request, decoding)
+                positions.append(position)
+                jobs.append(self._reply_job(prompt, request, decoding))
             else:
                 yield position, self._unfit(prompt)
-        positions = list(jobs)
-        with self._watching_memory():
-            for index, reply in self.engine.generate(list(jobs.values())):
-                yield positions[index], self._completion(jobs[positions[index]], reply)
+        limits = [job.max_tokens for job in jobs]
+        if decoding.max_tokens is None:
+            results = self.room.in_waves(limits, partial(self._replies, jobs))
+        else:
+            results = self._replies(jobs, list(enumerate(limits)))
+        with closing(results):
+            for index, completion in results:
+                yield positions[index], completion
 
     def score(
         self, requests: Sequence[ScoreRequest]
@@ -91,6 +103,7 @@ class Runner:
                 "chat": "left to the template" if self.codec.has_template else "".join(start),
                 "raw": "".join(start),
             },
+            **self.room.observations(),
         }
 
     def _best_engine(self, batch_size: int | None) -> Engine:
@@ -104,11 +117,20 @@ class Runner:
     def _reply_job(self, prompt: Tokens, request: Request, decoding: Decoding) -> ReplyJob:
         return ReplyJob(
             prompt,
-            max_tokens=min(decoding.max_tokens, self._context - len(prompt)),
+            max_tokens=min(decoding.max_tokens or CEILING, self._context - len(prompt)),
             end_tokens=self._end_tokens,
             temperature=decoding.temperature,
             seed=digest(decoding.seed, request.messages, request.repeat),
         )
+
+    def _replies(
+        self, jobs: Sequence[ReplyJob], limits: list[tuple[int, int]]
+    ) -> Generator[tuple[int, Completion], None, None]:
+        """Run the jobs at the given places, each with the given token limit."""
+        limited = [replace(jobs[place], max_tokens=limit) for place, limit in limits]
+        with self._watching_memory():
+            for index, reply in self.engine.generate(limited):
+                yield limits[index][0], self._completion(limited[index], reply)
 
     def _completion(self, job: ReplyJob, reply: Tokens) -> Completion:
         has_ended = reply[-1] in job.end_tokens

@@ -1,0 +1,196 @@
+"""How many tokens a reply gets when the user has set no cap.
+
+A reply that reaches its limit is asked for again with the next higher one. Some models never
+finish, so a higher limit is first tried on a few replies, and stays on offer while it finishes
+enough of them. Every back end follows this one policy, and only schedules the tries in its own way.
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from evenhand.models.repetition import is_looping
+from evenhand.records import Completion
+
+CEILING = 32_768
+"""The most tokens that a reply gets without a cap."""
+
+_TRIALS = 8
+"""The replies that a higher limit may fail to finish before it is withdrawn."""
+_TRIALS_OF_LOOPS = 2
+"""Not none, because a model may repeat itself at length and still reach an answer."""
+_TRIALS_PER_SUCCESS = 8
+_RETRIAL_INTERVAL = 32
+"""A withdrawn limit is still given to one reply in this many, since later prompts may differ."""
+_SHARE_TO_START_HIGHER = 0.05
+"""Rate limits and memory are reserved by the limit, so a rare long reply must not raise all."""
+_COST_OF_ENDLESS = 3
+"""A fourfold start saves one unit on a long reply, and wastes three on one that never ends."""
+_FIRST_WAVE = 64
+_WAVE_GROWTH = 16
+
+
+class Step(Enum):
+    AGAIN = auto()
+    """Ask again, with the limit that was just raised."""
+    WAIT = auto()
+    """Other replies are trying the higher limit. Decide once one of them has ended."""
+    DONE = auto()
+
+
+class Raise(NamedTuple):
+    limit: int
+    looping: bool
+    """Loops have a record of their own, so that they spend no other reply's trials."""
+
+
+@dataclass(eq=False)
+class Tries:
+    """One request's way through the limits."""
+
+    level: int
+    """The limit that the policy gives it."""
+    most: int = CEILING
+    """The limit that the model's context or the server leaves it."""
+    completions: list[Completion] = field(default_factory=list)
+    raises: list[Raise] = field(default_factory=list)
+
+    @property
+    def limit(self) -> int:
+        return min(self.level, self.most)
+
+    @property
+    def completion(self) -> Completion:
+        """The last one, with the tokens of all: the abandoned tries were paid for too."""
+        if len(self.completions) == 1:
+            return self.completions[0]
+        usage = {
+            name: sum(getattr(completion, name) for completion in self.completions)
+            for name in ("prompt_tokens", "completion_tokens")
+        }
+        return self.completions[-1].model_copy(update=usage)
+
+
+class Room:
+    """What one model's replies have shown about the limits that they need."""
+
+    def __init__(self, levels: Sequence[int], most_without_reasoning: int = CEILING) -> None:
+        self._levels = levels
+        self._most_without_reasoning = most_without_reasoning
+        self._wanted: Counter[Raise] = Counter()
+        self._pending: Counter[Raise] = Counter()
+        self._helped: Counter[Raise] = Counter()
+        self._failed: Counter[Raise] = Counter()
+        self._longer_than: Counter[int] = Counter()
+        self._endless = 0
+        self._settled = 0
+
+    @property
+    def start(self) -> int:
+        """The limit of a request's first try."""
+        enough = _COST_OF_ENDLESS * self._endless + _SHARE_TO_START_HIGHER * self._settled
+        fitting = (level for level in self._levels if self._longer_than[level] <= enough)
+        return next(fitting, self._levels[-1])
+
+    def observations(self) -> dict[str, JsonValue]:
+        if not (raises := (self._helped + self._failed).total()):
+            return {}
+        return {"token_limit": self.start, "token_limit_raises": raises}
+
+    def step(self, tries: Tries) -> Step:
+        """What follows the last of `tries`. After `Step.DONE`, pass them to `settle`."""
+        wanted = self.next_raise(tries)
+        if wanted is None:
+            return Step.DONE
+        risked = self._failed[wanted] + self._pending[wanted]
+        retrials = 0 if wanted.looping else self._wanted[wanted] // _RETRIAL_INTERVAL
+        if wanted.limit <= self.start or risked < self._trials(wanted) + retrials:
+            self._wanted[wanted] += 1
+            self._pending[wanted] += 1
+            tries.raises.append(wanted)
+            tries.level = wanted.limit
+            return Step.AGAIN
+        if self.is_on_offer(wanted):
+            return Step.WAIT
+        self._wanted[wanted] += 1
+        return Step.DONE
+
+    def next_raise(self, tries: Tries) -> Raise | None:
+        """The higher limit that a cut-off reply could have, if there is one."""
+        last = tries.completions[-1]
+        limit = next((level for level in self._levels if level > tries.level), None)
+        if not last.truncated or limit is None or tries.most <= tries.level:
+            return None
+        looping = is_looping(last.reply or last.reasoning)
+        if looping:
+            most = self._levels[0] * (4 if last.reply else 16)
+        else:
+            most = CEILING if last.reasoning else self._most_without_reasoning
+        return Raise(limit, looping) if limit <= most else None
+
+    def is_on_offer(self, wanted: Raise) -> bool:
+        return self._failed[wanted] < self._trials(wanted)
+
+    def settle(self, tries: Tries) -> Completion:
+        """Learn from a request that is done, and return what it came to."""
+        last = tries.completions[-1]
+        finished = last.outcome == "ok" and not last.truncated
+        (self._helped if finished else self._failed).update(tries.raises)
+        self.abandon(tries)
+        self._settled += 1
+        self._endless += last.truncated
+        if finished:
+            # Not every server counts tokens, but a reply that was cut off needed its last limit.
+            was_cut = len(tries.completions) > 1
+            needed = max(last.completion_tokens, tries.level if was_cut else 0)
+            self._longer_than.update(level for level in self._levels if level < needed)
+        return tries.completion
+
+    def abandon(self, tries: Tries) -> None:
+        """Give back the trials that a request holds, so that nobody waits for it."""
+        self._pending -= Counter(tries.raises)
+        tries.raises.clear()
+
+    def in_waves(
+        self,
+        most: Sequence[int],
+        ask: Callable[[list[tuple[int, int]]], Generator[tuple[int, Completion], None, None]],
+    ) -> Generator[tuple[int, Completion], None, None]:
+        """Run requests on a back end that takes them a list at a time.
+
+        `most` is the room that each request has at best. `ask` takes positions with their limits,
+        and yields positions with completions. The first wave is small, so that the others start
+        at the limit that it found.
+        """
+        fresh = deque(range(len(most)))
+        unsettled: dict[int, Tries] = {}
+        try:
+            while fresh or unsettled:
+                steps = {position: self.step(tries) for position, tries in unsettled.items()}
+                # If all wait, the trials are held by another call, which cannot go on meanwhile.
+                is_stuck = set(steps.values()) == {Step.WAIT}
+                for position, step in steps.items():
+                    if step is Step.DONE or is_stuck:
+                        yield position, self.settle(unsettled.pop(position))
+                wave = [position for position in steps if steps[position] is Step.AGAIN]
+                if not unsettled:
+                    size = min(len(fresh), max(_FIRST_WAVE, _WAVE_GROWTH * self._settled))
+                    wave, start = [fresh.popleft() for _ in range(size)], self.start
+                    unsettled = {position: Tries(start, most[position]) for position in wave}
+                with closing(ask([(place, unsettled[place].limit) for place in wave])) as results:
+                    for position, completion in results:
+                        unsettled[position].completions.append(completion)
+                        if self.next_raise(unsettled[position]) is None:
+                            yield position, self.settle(unsettled.pop(position))
+        finally:
+            for tries in unsettled.values():
+                self.abandon(tries)
+
+    def _trials(self, wanted: Raise) -> int:
+        first = _TRIALS_OF_LOOPS if wanted.looping else _TRIALS
+        return first + _TRIALS_PER_SUCCESS * self._helped[wanted]
