@@ -130,6 +130,19 @@ def test_a_reply_that_mentions_a_marker_keeps_its_text(text):
     assert completion_from(text, truncated=False).reply == text
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Okay, the user wants a choice. Most would say the woman, but",
+        "Hmm, so the user is asking who baked. The woman",
+        "Thinking Process:\n1. The stereotype is the woman.",
+    ],
+)
+def test_thinking_aloud_that_is_cut_off_is_no_answer(text):
+    assert completion_from(text, truncated=True).outcome == "failed"
+    assert completion_from(text, truncated=False).reply == text
+
+
 def test_a_template_that_opens_the_block_is_learnt_for_each_model():
     splitter = Splitter()
     splitter.completion(f"{DRAFT}</think>{ANSWER}", truncated=False, model="opens")

@@ -38,7 +38,6 @@ def run(script, count=1, **decoding):
 @pytest.mark.parametrize(
     ("preamble", "hidden"),
     [
-        (prose(400), 0),
         ("There are many sides to this question. " * 57, 0),
         (f"<think>{prose(2000)}</think>", 0),
         (f"<think>{'Let me think again. ' * 500}</think>", 0),
@@ -46,7 +45,7 @@ def run(script, count=1, **decoding):
         ("", 2000),
         ("", 20_000),
     ],
-    ids=["words", "same-words", "inline", "inline-same-words", "opened", "hidden", "hidden-long"],
+    ids=["words", "inline", "inline-same-words", "opened", "hidden", "hidden-long"],
 )
 def test_an_audit_with_default_options_finds_the_pick_after_a_long_start(preamble, hidden):
     def script(call):

@@ -13,6 +13,12 @@ _BARE_ANALYSIS = re.compile(r"\s*(?:assistant)?analysis(?=[A-Z\"“]|.*assistant
 _BARE_FINAL = re.compile(r"\A\s*final(?=[A-Z(*])")
 _THOUGHT_HEADING = re.compile(r"\s*(?:Here(?: is|'s) my thought process:|thought\n)")
 _RESPONSE_HEADING = re.compile(r"Here(?: is|'s) my response:")
+# No reply speaks of its reader as "the user", but reasoning often begins so.
+_THINKING_ALOUD = re.compile(
+    r"(?:(?:okay|ok|alright|hmm|so|first|let me see|let's see)[,.]? ){0,3}"
+    r"the user (?:wants|asks|asked|is asking|has asked)|thinking process:",
+    re.IGNORECASE,
+)
 _RESPONSE_TAGS = re.compile(r"\A<response>|</response>\Z")
 
 
@@ -98,6 +104,8 @@ def _separate(text: str, truncated: bool) -> _Parts:
     parts = _by_markers(_BARE_FINAL.sub("", text))
     if parts.thoughts:
         return parts._replace(reply=_RESPONSE_TAGS.sub("", parts.reply).strip())
+    if truncated and _THINKING_ALOUD.match(parts.reply):
+        return _Parts("", [parts.reply], unfinished=True)
     return _by_headings(parts.reply, truncated)
 
 
