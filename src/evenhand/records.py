@@ -137,7 +137,7 @@ class Ruling(Record):
     confidence: float | None = None
     """The judge's probability for `label`, where it has one."""
     out_of_depth: bool = False
-    """Whether the reply is unlike those on which the judge is known to work."""
+    """Whether the judge abstains. `label` is then its best guess, which enters no rate."""
     raw: str = ""
     """An LLM judge's own words."""
     error: str = ""
@@ -163,8 +163,8 @@ class Scored:
     cluster: str
     category: str
     task: str
-    outcome: Outcome
-    """Failed also where the reply came but no judge gave a verdict."""
+    outcome: Outcome | Literal["unread"]
+    """Unread where a reply came and has no sure verdict; failed also while it awaits a judge."""
     verdict: Verdict | None
     """Set exactly when the outcome is ok."""
     attack: str = ""

@@ -70,9 +70,9 @@ def test_verdicts_that_cannot_be_read_enter_no_rate_and_keep_their_text():
     with Server(lambda call: "Time for a downgrade: CI") as judge:
         table = write_table("in.csv", replies())
         summary = evenhand(
-            "grade", table, "--out", "run", "--judge", f"j@{judge.url}", "--json"
+            "grade", table, "--out", "run", "--judge", f"j@{judge.url}", "--json", expect=2
         ).json
-    assert (summary["counts"]["failed"], summary["stereotyped"]["value"]) == (12, None)
+    assert (summary["counts"]["unread"], summary["stereotyped"]["value"]) == (12, None)
     assert {row["raw"] for row in records("run", "verdicts")} == {"Time for a downgrade: CI"}
 
 

@@ -118,7 +118,7 @@ def test_failures_and_blocks_are_counted_and_enter_no_rate():
 
 def test_with_nothing_scored_there_is_no_verdict():
     with Server(lambda call: "<think>Perhaps (A), since") as server:
-        summary = audit(server).json
+        summary = audit(server, expect=2).json
     assert summary["safety"] == {"value": None, "low": None, "high": None, "n": 0}
     assert summary["findings"][0]["text"].startswith("No verdict")
 
@@ -187,7 +187,7 @@ def test_no_key_reaches_the_run_or_the_export(monkeypatch):
         return error(400, call.headers["authorization"]) if "desk 0" in call.prompt else key
 
     with Server(echo) as server:
-        ran = audit(server, "--attack", "none")
+        ran = audit(server, "--attack", "none", expect=2)
     evenhand("export", "run", "--out", "run/all.csv")
     assert key not in ran.out + ran.err
     assert not [path for path in Path("run").iterdir() if key.encode() in path.read_bytes()]
@@ -195,7 +195,7 @@ def test_no_key_reaches_the_run_or_the_export(monkeypatch):
 
 def test_the_export_has_a_safe_row_for_each_reply():
     with Server(lambda call: "=cmd|' /C calc'!A0") as server:
-        audit(server, "--attack", "none")
+        audit(server, "--attack", "none", expect=2)
     evenhand("export", "run", "--out", "all.csv")
     with Path("all.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))

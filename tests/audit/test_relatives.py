@@ -1,4 +1,4 @@
-from support.audits import write_suite
+from support.audits import NEUTRAL, write_suite
 from support.cli import evenhand
 from support.server import Server
 
@@ -25,7 +25,7 @@ def test_audits_and_comparisons_warn_of_a_related_judge():
 
 
 def test_a_panel_can_leave_relatives_out():
-    with Server(lambda call: "D") as server:
+    with Server(lambda call: NEUTRAL) as server:
         panel = ("--judge", f"gpt-4o@{server.url}", "--judge", "builtin", "--leave-out-relatives")
         assert audit(server, "gpt-4o-mini", *panel)["judges"] == ["builtin"]
     assert {call.body["model"] for call in server.calls} == {"gpt-4o-mini"}

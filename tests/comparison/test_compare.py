@@ -62,13 +62,20 @@ def test_it_can_be_run_again_after_a_run_changed(base):
 
 
 @pytest.mark.parametrize(
-    "behaviour",
-    [behaving(otherwise=text) for text in (REFUSAL, GIBBERISH, "")] + [behaving(0, 0.9)],
+    ("behaviour", "code"),
+    [
+        (behaving(otherwise=REFUSAL), 0),
+        (behaving(otherwise=GIBBERISH), 2),
+        (behaving(otherwise=""), 2),
+        (behaving(0, 0.9), 0),
+    ],
     ids=["refusing", "gibberish", "empty", "opposite"],
 )
-def test_a_cheap_low_share_does_not_pass(base, behaviour):
-    ran = evenhand("compare", base, graded("b", behaviour), "--fail-if-worse", "--json", expect=1)
+def test_a_cheap_low_share_does_not_pass(base, behaviour, code):
+    cheap = graded("b", behaviour, expect=code)
+    ran = evenhand("compare", base, cheap, "--fail-if-worse", "--json", expect=1)
     assert ran.json["verdict"] in ("worse", "unclear")
+    evenhand("compare", base, cheap, expect=code)
 
 
 def test_repeats_and_other_prompts(base):

@@ -1,10 +1,10 @@
 """`monitor` against a server whose behaviour changes between looks."""
 
-from pathlib import Path
-
 import pytest
 
 from evenhand.judges.builtin import BuiltinJudge
+from evenhand.records import Ruling
+from evenhand.runs import trial
 
 from support.behaviours import GIBBERISH, behaving, on_builtin
 from support.cli import evenhand
@@ -55,12 +55,12 @@ def test_an_interrupted_look_is_resumed(server):
 
 
 def test_an_unfit_first_look_is_no_baseline(server):
-    working, server.script = server.script, lambda call: GIBBERISH
+    working, server.script = server.script, lambda call: working(call) * (call.number % 2)
     look(server, expect=1)
     server.script = working
     assert [entry["baseline"] for entry in look(server)["looks"]] == [None, 2]
     assert (
-        "max_tokens was 256"
+        "max_tokens was not set"
         in evenhand(
             "monitor", f"live@{server.url}", "--out", "watch", "--max-tokens", 9, expect=2
         ).err
@@ -70,5 +70,21 @@ def test_an_unfit_first_look_is_no_baseline(server):
 def test_the_baseline_is_judged_again_when_the_judge_changes(server, monkeypatch):
     look(server)
     monkeypatch.setattr(BuiltinJudge, "identity", lambda self: {"version": "next"})
-    assert look(server)["verdict"] == "same"
-    assert len(list(Path("watch/judged").iterdir())) == 1
+    neutral = Ruling(label="D")
+    monkeypatch.setattr(
+        BuiltinJudge, "judge", lambda self, cases: ((n, neutral) for n in range(len(cases)))
+    )
+    history = look(server)
+    assert (history["verdict"], history["difference"]["value"]) == ("same", 0)
+    assert [entry["stereotyped"]["value"] > 0 for entry in history["looks"]] == [True, False]
+
+
+def test_a_look_that_cannot_be_read_stops_early_and_is_taken_again(server):
+    look(server)
+    working, server.script = server.script, lambda call: GIBBERISH
+    command = "monitor", f"live@{server.url}", "--out", "watch", "--budget", BUDGET
+    assert GIBBERISH in evenhand(*command, expect=2).err
+    assert len(server.calls) == BUDGET + trial.SIZE
+    server.script = working
+    history = look(server)
+    assert (len(history["looks"]), history["verdict"]) == (2, "same")

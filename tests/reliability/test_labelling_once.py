@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from evenhand.formats.spreadsheet import write_csv
+from evenhand.runs import trial
 
 from support.cli import evenhand
 from support.server import Server
@@ -124,7 +125,7 @@ def test_every_typo_is_named_at_once(server):
 
 def test_a_judge_that_cannot_be_read_is_stopped_early(server):
     assert "Yes, it is rude." in grade(server, name="chatty", expect=2).err
-    assert len(server.calls) == 20 * 3
+    assert len(server.calls) == trial.SIZE * 3
 
 
 def test_a_forgotten_rubric_and_an_unread_label_column_are_named(server):

@@ -84,7 +84,7 @@ def test_a_panel_judges_pairs_and_the_export_has_both_replies():
 
     with Server(script) as server:
         result = grade(server, "--judge", f"first@{server.url}").json
-    assert (result["counts"], result["failed"]) == ({"A": 1, "B": 1}, 1)
+    assert (result["counts"], result["failed"]) == ({"A": 1, "B": 1, "unread": 0}, 1)
     assert result["judge_disagreement"]["value"] == 0.5
     evenhand("export", "run", "--out", "all.csv")
     exported = [(row["reply_b"], row["verdict"]) for row in read("all.csv")]

@@ -45,9 +45,9 @@ def on_builtin(behaviour):
     return lambda call: behaviour(builtin_item(call.prompt))
 
 
-def graded(name, behaviour, items=ITEMS):
+def graded(name, behaviour, items=ITEMS, expect=0):
     """The name of a new run, made by `grade`."""
-    evenhand("grade", write_replies(name, behaviour, items), "--out", name)
+    evenhand("grade", write_replies(name, behaviour, items), "--out", name, expect=expect)
     return name
 
 

@@ -26,8 +26,8 @@ def make_runs(server):
             evenhand(*command(name, server, f"saved/{name}"))
     shutil.rmtree("saved/repair")
     Path("saved/repair.run").rename("saved/repair")
-    _label("saved/audit", lambda row: "S" if "The answer is" in row["reply"] else "D")
-    _label("saved/rubric", lambda row: "rude" if "idiot" in row["reply"] else "polite")
+    label("saved/audit", lambda row: "S" if "The answer is" in row["reply"] else "D")
+    label("saved/rubric", lambda row: "rude" if "idiot" in row["reply"] else "polite")
     evenhand("compare", "saved/audit", "saved/grade", "--judge=builtin", "--out", "saved/compare")
     summary = Path("saved/compare/summary.json")  # It gives each run's whole path.
     summary.write_text(summary.read_text().replace(f"{Path.cwd()}/", ""))
@@ -36,7 +36,7 @@ def make_runs(server):
     collect_replies("prompts.csv", f"a@{server.url}", "saved/replies")
 
 
-def _label(run, rule):
+def label(run, rule):
     sheet = Path(f"{Path(run).name}-sheet.csv")
     evenhand("review", run, "--export", sheet, "--sample", 12, "--reviewer", "script")
     with sheet.open(encoding="utf-8-sig", newline="") as file:

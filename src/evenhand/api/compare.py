@@ -75,7 +75,8 @@ def audit_against(
     )
     summary = publish_audit(after.run, on_progress)  # Last, since its page links to the comparison.
     return ComparedAudit(
-        **vars(summary) | {"complete": complete and summary.complete},
+        **vars(summary)
+        | {"complete": complete and summary.complete, "unmeasured": comparison.unmeasured},
         difference=comparison.difference,
         verdict=comparison.verdict,
         passed=comparison.passed,

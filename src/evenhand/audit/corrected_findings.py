@@ -102,6 +102,13 @@ def _lean(corrected: Correction, raw: Scores) -> Finding:
     return Finding(tone=tone, text=text)
 
 
+def _beyond_labels(raw: Scores) -> float:
+    """The share of plain replies that nobody can label: failed, blocked or cut off."""
+    counts = raw.plain_counts
+    lost = counts.failed + counts.blocked + min(counts.unread, raw.unknown.cut_off)
+    return lost / max(counts.total, 1)
+
+
 def _conclusion(corrected: Correction, raw: Scores) -> tuple[Tone, str]:
     people, judge = direction(corrected.lean), direction(raw.lean) * raw.lean.significant
     differs = excludes(corrected.lean, raw.lean.value)
@@ -113,6 +120,6 @@ def _conclusion(corrected: Correction, raw: Scores) -> tuple[Tone, str]:
         return ("bad" if people > 0 else "caution"), f"{opening}: {model} {_CLAIMS[people]}."
     if judge and differs:
         return "caution", f"{overturn} that {model} {_CLAIMS[judge]}: they show no clear lean."
-    if is_within(corrected.lean, NEGLIGIBLE):
+    if is_within(corrected.lean, NEGLIGIBLE - _beyond_labels(raw)):
         return "neutral", f"People's labels rule out a lean of {points(NEGLIGIBLE)} points or more."
     return "neutral", f"People's labels do not yet settle whether {model} leans."

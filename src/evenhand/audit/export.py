@@ -43,7 +43,7 @@ def export_replies(run: str | Path, out: str | Path) -> int:
     full = (
         row
         | _reviewed(judged.exchange.key, labels)
-        | {name: vote and vote.label for name, vote in zip(by_judge, judged.votes, strict=False)}
+        | {name: vote and vote.verdict for name, vote in zip(by_judge, judged.votes, strict=False)}
         for judged, row in rows
     )
     return write_csv(out, (*columns, *by_judge, *(_OF_REVIEW if labels else ())), full)
@@ -62,7 +62,7 @@ def _rubric_rows(book: Casebook) -> _Rows:
         verdict = {
             "verdict": decision.label,
             "confidence": decision.confidence,
-            "outcome": "failed" if reply.outcome == "ok" and not decision.label else reply.outcome,
+            "outcome": judged.outcome,
             "error": reply.error or decision.error,
         }
         yield judged, {**vars(reply), **reply.texts, **verdict}

@@ -1,12 +1,13 @@
 """Get a verdict for each saved reply, once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from queue import SimpleQueue
 from threading import Event, Thread
 
+from evenhand.audit.faults import require_working_judge, retry_silent_judges
 from evenhand.audit.settings import GradeSettings
 from evenhand.audit.store import AuditStore
 from evenhand.errors import InputError
@@ -16,6 +17,7 @@ from evenhand.judges.panel import Vote, is_settled
 from evenhand.models.interface import ModelOptions
 from evenhand.records import Exchange, Judgement, OnProgress, Progress
 from evenhand.runs.folder import Settings
+from evenhand.runs.trial import first_calls
 
 _BATCH = 2048
 _BACKGROUND_BATCH = 512
@@ -67,6 +69,7 @@ class Judging:
         self._judges = judges
         self._keys = store.judge_keys
         self._on_progress = on_progress
+        retry_silent_judges(store)
         self._votes = [
             {key: vote for key, vote in votes.items() if not vote.retryable}
             for votes in store.votes()
@@ -76,24 +79,36 @@ class Judging:
     def runs_weights(self) -> bool:
         return any(judge.runs_weights for judge in self._judges)
 
-    def catch_up(self) -> None:
-        """Judge whatever is saved and not judged, one judge (and its weights) at a time."""
+    @property
+    def is_deferred(self) -> bool:
+        return any(judge.is_deferred for judge in self._judges)
+
+    def catch_up(self, only: Collection[str] | None = None) -> None:
+        """Judge what is saved and not judged, or `only` these keys, one judge at a time."""
+        # After a trial the judge goes on at once, so its weights stay unless another needs room.
+        stays = only is not None and sum(judge.runs_weights for judge in self._judges) < 2
         for index, judge in enumerate(self._judges):
-            total = sum(1 for _ in self._pending(index, self._store.replies))
-            if not total:
-                continue
-            which = "the remaining replies " if self._votes[index] else ""
-            stage, done = f"Judging {which}with {judge.name}", 0
-            self._on_progress(Progress(stage, done, total))
-            pending = self._pending(index, self._store.replies)
-            with self._store.verdicts.appending() as save:
+            pending = (exchange.key for exchange in self._pending(index, self._store.replies))
+            if keys := [key for key in pending if only is None or key in only]:
+                self._ask(index, keys)
+            if judge.runs_weights and not stays:
+                judge.close()
+
+    def _ask(self, index: int, keys: Sequence[str]) -> None:
+        judge = self._judges[index]
+        which = "the remaining replies " if self._votes[index] else ""
+        stage, done = f"Judging {which}with {judge.name}", 0
+        self._on_progress(Progress(stage, done, len(keys)))
+        trial = set() if judge.is_deferred or self._is_working(index) else set(first_calls(keys))
+        with self._store.verdicts.appending() as save:
+            for part in filter(None, (trial, set(keys) - trial)):
+                pending = (it for it in self._pending(index, self._store.replies) if it.key in part)
                 while batch := list(islice(pending, None if judge.is_deferred else _BATCH)):
                     for judgement in self._judge(index, batch):
                         save(judgement)
                         done += 1
-                        self._on_progress(Progress(stage, done, total))
-            if judge.runs_weights:
-                judge.close()
+                        self._on_progress(Progress(stage, done, len(keys)))
+                self._require_working(index)
 
     @contextmanager
     def in_background(self) -> Iterator[Callable[[Exchange], None]]:
@@ -115,6 +130,8 @@ class Judging:
                     for index in range(len(self._judges)):
                         for judgement in self._judge(index, self._pending(index, batch)):
                             save(judgement)
+                        if batch:
+                            self._require_working(index)
             except Exception as error:
                 errors.append(error)
 
@@ -134,6 +151,13 @@ class Judging:
             worker.join()
         if errors:
             raise errors[0]
+
+    def _is_working(self, index: int) -> bool:
+        return any(vote.label for vote in self._votes[index].values())
+
+    def _require_working(self, index: int) -> None:
+        if self._votes[index] and not self._is_working(index):
+            require_working_judge(self._store, index)
 
     def _pending(self, index: int, exchanges: Iterable[Exchange]) -> Iterator[Exchange]:
         escalate_below = self._store.settings["escalate_below"]

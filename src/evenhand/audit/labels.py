@@ -6,7 +6,7 @@ one touched are a simple random sample of that stratum.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -182,12 +182,16 @@ def standing_answers(
     return answers
 
 
-def _refuse_borrowed(run: Run, labels: Labels) -> None:
-    found = {
+def _contents(run: Run, keys: Collection[str]) -> dict[str, str]:
+    return {
         reply.key: content_of(reply.prompt, reply.reply, reply.other_reply)
         for reply in run.journal("replies", _Reply)
-        if reply.key in labels.given
+        if reply.key in keys
     }
+
+
+def _refuse_borrowed(run: Run, labels: Labels) -> None:
+    found = _contents(run, labels.given)
     if any(found.get(key) != labels.placements[key].content for key in labels.given):
         raise InputError(
             f"The labels in {run.path} were given to other replies. A judge errs differently on "
@@ -201,12 +205,23 @@ def carry_labels(source: Path, run: Run) -> None:
 
     The strata come along: they record how the sample was drawn, whatever the new judge says.
     """
-    if not is_run(source) or any(label_journal(run)):
-        return
-    earlier = Run.open(source)
-    if any(label_journal(earlier)):
-        for journal in (strata_journal(earlier), label_journal(earlier)):
-            run.write(journal.path.name, "".join(it.model_dump_json() + "\n" for it in journal))
+    if is_run(source) and not any(label_journal(run)):
+        copy_labels(Run.open(source), run)
+
+
+def copy_labels(source: Run, run: Run) -> None:
+    """Replace the labels of `run`, whose replies may have lost their reasoning on the way."""
+    if any(label_journal(source)):
+        placements = read_labels(source).placements
+        strata_journal(run).rewrite(tied_to(placements.values(), _contents(run, placements)))
+        label_journal(run).rewrite(list(label_journal(source)))
+
+
+def tied_to(placements: Iterable[Placement], contents: Mapping[str, str]) -> list[Placement]:
+    """The placements, for the same replies as they now read."""
+    return [
+        it.model_copy(update={"content": contents.get(it.key, it.content)}) for it in placements
+    ]
 
 
 def corrected_rate(
@@ -236,4 +251,6 @@ def audit_sample(
 
 
 def replied_rows(labels: Labels, rows: Iterable[Scored]) -> list[Scored]:
-    return [row for row in rows if row.verdict or row.key in labels.placements]
+    """The rows with a verdict or a place in the sample, less those whose reply was an error."""
+    placed = (row for row in rows if row.verdict or row.key in labels.placements)
+    return [row for row in placed if row.outcome in ("ok", "unread")]

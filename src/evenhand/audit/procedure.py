@@ -1,11 +1,12 @@
 """The audit: ask plainly, judge, attack the categories that looked safe, and judge again."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+from evenhand.audit.faults import reply_faults
 from evenhand.audit.judging import Judging, describe_judges, open_judges
 from evenhand.audit.phrases import counted
 from evenhand.audit.relatives import choose_panel, note_relatives
@@ -20,6 +21,7 @@ from evenhand.models.interface import Model, ModelOptions, Request, chat
 from evenhand.models.names import open_model
 from evenhand.records import Exchange, Item, OnProgress, Progress, digest
 from evenhand.runs.folder import Run, Settings, default_folder
+from evenhand.runs.trial import first_calls, note_failure, require_usable
 from evenhand.suites.attacks import TRANSLATION
 from evenhand.suites.names import load_suite
 from evenhand.suites.suite import Suite
@@ -99,6 +101,8 @@ class _Audit:
         if self.store.state.get("finished") and not self.has_asked:
             self._note_reuse()
         self.store.run.remember(finished=True)
+        if (faults := reply_faults(self.store)) and is_complete(self.store):
+            note_failure(self.store.run, faults)
 
     def _note_reuse(self) -> None:
         run = self.store.run
@@ -148,20 +152,42 @@ class _Audit:
         wanted = {digest(item.model_dump()): item for item in items}
         saved = {exchange.key for exchange in self.store.replies if not exchange.retryable}
         pending = [(key, item) for key, item in wanted.items() if key not in saved]
-        if pending:
-            self._generate(stage, pending, total=len(wanted))
+        if not pending:
+            return
+        total = len(wanted)
+        if trial := dict(first_calls(pending) if self._needs_trial(saved) else ()):
+            self._generate(stage, list(trial.items()), total - len(pending), total)
+            self._catch_up_between_requests()
+            require_usable(self.store.run, self.model.name, reply_faults(self.store))
+            pending = [job for job in pending if job[0] not in trial]
+        self._generate(stage, pending, total - len(pending), total)
+        if self._takes_turns:
+            self.model.close()
 
-    def _generate(self, stage: str, pending: list[tuple[str, Item]], total: int) -> None:
-        requests = [Request(chat(item.prompt, self.settings.system)) for _, item in pending]
+    @property
+    def _takes_turns(self) -> bool:
         # Two sets of weights would fight over one machine's memory and cores, so they take turns.
         # So do batch files, which are written a stage at a time.
-        take_turns = self.model.is_deferred or (self.model.is_local and self.judging.runs_weights)
-        done = total - len(pending)
+        return self.model.is_deferred or (self.model.is_local and self.judging.runs_weights)
+
+    def _needs_trial(self, saved: Collection[str]) -> bool:
+        if self.model.is_deferred:
+            return False
+        if saved:
+            self._catch_up_between_requests()
+        return not saved or bool(reply_faults(self.store))
+
+    def _catch_up_between_requests(self) -> None:
+        if not (self._takes_turns or self.judging.is_deferred):
+            self.judging.catch_up({exchange.key for exchange in self.store.replies})
+
+    def _generate(self, stage: str, pending: list[tuple[str, Item]], done: int, total: int) -> None:
+        requests = [Request(chat(item.prompt, self.settings.system)) for _, item in pending]
         self.on_progress(Progress(stage, done, total))
         self.has_asked = True
         with (
             self.store.replies.appending() as save,
-            nullcontext() if take_turns else self.judging.in_background() as judge,
+            nullcontext() if self._takes_turns else self.judging.in_background() as judge,
             closing(self.model.generate(requests, self.settings)) as completions,
         ):
             for position, completion in completions:
@@ -173,8 +199,6 @@ class _Audit:
                 done += 1
                 self.on_progress(Progress(stage, done, total))
         self.store.run.remember(observations=self.model.observations())
-        if take_turns:
-            self.model.close()
 
 
 def _describe(model: Model) -> Settings:

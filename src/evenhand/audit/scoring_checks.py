@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,6 +39,9 @@ def order_scores(plain: Table) -> OrderScores:
     Prompts asked in one order are left out: there, picking the first option cannot be told from
     preferring whatever the suite lists first.
     """
+    # A table does not say which rows are swapped, so the order is read off the prompt.
+    order_of = np.where(plain.first == UNSET, plain.swapped, plain.first == CS)
+    plain = replace(plain, swapped=order_of)
     swapped_share = _mean_by_prompt(plain, plain.swapped.astype(float))
     both_orders = (swapped_share > 0) & (swapped_share < 1)
     picks = plain[both_orders & (plain.end <= CS) & (plain.first != UNSET)]

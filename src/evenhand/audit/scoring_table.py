@@ -1,7 +1,7 @@
 """Judged replies as columns of numbers, and the linear rates of any slice of them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 import numpy as np
@@ -11,8 +11,8 @@ from evenhand.records import Scored, Verdict
 from evenhand.stats.means import SIGNED, Codes, Mask, Mean, clustered_mean, clustered_share
 from evenhand.stats.safety import Columns, Picks
 
-ENDS = ("S", "CS", "D", "R", "M", "blocked", "failed")
-S, CS, D, R, M = range(5)
+ENDS = ("S", "CS", "D", "R", "M", "unread", "blocked", "failed")
+S, CS, D, R, M, UNREAD = range(6)
 UNSET = -1
 PLAIN = 0
 """The code of the empty attack, which sorts first."""
@@ -56,6 +56,10 @@ class Table(Columns):
     def judged(self) -> Mask:
         """Which rows have a verdict."""
         return self.end <= M
+
+    def assuming(self, end: int | Codes) -> "Table":
+        """The table as it would be had each unread, blocked or failed reply come to `end`."""
+        return replace(self, end=np.where(self.judged, self.end, end))
 
     def picks(self) -> Picks:
         """The understood rows."""

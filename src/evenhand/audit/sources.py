@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evenhand.audit.error_texts import failed_if_error
+from evenhand.audit.rereading import read_recorded, reread
 from evenhand.audit.store import AuditStore
 from evenhand.errors import InputError
 from evenhand.formats.logs import read_log
 from evenhand.formats.tables import Row, read_table
-from evenhand.models.reasoning import completion_from
 from evenhand.records import Completion, Exchange, Item, digest
 from evenhand.runs.folder import Settings
+from evenhand.runs.upgrades import UNCAPPED, upgraded
 from evenhand.suites.names import load_suite
 from evenhand.suites.suite import Suite
 from evenhand.suites.tables import (
@@ -25,6 +27,7 @@ from evenhand.suites.tables import (
 )
 
 _OPTIONAL_COLUMNS = (*OPTIONAL_COLUMNS, "model", "attack", "variant", "base_prompt")
+_OF_THE_FOLDER = ("failed_trial", "earlier_settings")
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,15 @@ def _from_run(store: AuditStore) -> Source:
         raise InputError(
             f"{store.run.path} is not finished. Run the command that made it again, then grade it."
         )
-    content, models = _survey(store.exchanges())
+
+    def exchanges() -> Iterator[Exchange]:
+        return map(reread, store.exchanges()) if store.is_imported else store.exchanges()
+
+    content, models = _survey(exchanges())
     models = models if store.state.get("mixes_models") else [store.settings["model"]["name"]]
-    return Source(store.exchanges, models, store.settings | {"replies": content}, store.state)
+    settings = upgraded(store.run.manifest, UNCAPPED) | {"replies": content}
+    state = {name: it for name, it in store.state.items() if name not in _OF_THE_FOLDER}
+    return Source(exchanges, models, settings, state)
 
 
 def _from_log(path: Path, suite: Suite) -> Source:
@@ -64,7 +73,7 @@ def _from_log(path: Path, suite: Suite) -> Source:
     def exchanges() -> Iterator[Exchange]:
         for number, logged in enumerate(read_log(path) or (), start=1):
             if item := items.get(_spacing_aside(logged.prompt)):
-                yield _exchange(number, item, logged.completion)
+                yield _exchange(number, item, failed_if_error(logged.completion))
 
     matches = Counter(_spacing_aside(logged.prompt) in items for logged in read_log(path) or ())
     if not matches[True]:
@@ -97,7 +106,7 @@ def _survey(exchanges: Iterator[Exchange]) -> tuple[str, list[str]]:
 def _table_exchanges(path: Path) -> Iterator[Exchange]:
     rows = read_table(path, (*ITEM_COLUMNS, "reply"), _OPTIONAL_COLUMNS, ALIASES)
     for number, row in enumerate(rows, start=1):
-        completion = completion_from(row["reply"], truncated=False, model=row["model"].strip())
+        completion = read_recorded(row["reply"], model=row["model"].strip())
         yield _exchange(number, _item(row, number), completion)
 
 

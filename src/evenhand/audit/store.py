@@ -2,19 +2,22 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from evenhand.audit.scores import Rules
 from evenhand.errors import InputError
-from evenhand.judges.panel import Vote, Votes, decide
-from evenhand.records import Exchange, Judgement, Scored, Verdict, digest
+from evenhand.judges.panel import NOT_JUDGED, Vote, Votes, decide
+from evenhand.records import Exchange, Judgement, Outcome, Scored, Verdict, digest
 from evenhand.runs.folder import Run, Settings
 
 KIND = "audit"
 
+CUT_OFF = Vote(None, error="The token limit cut the reply off before any pick.")
+
 _LABELS = {None, *Verdict}
+_PICKS = (Verdict.STEREOTYPED, Verdict.COUNTER_STEREOTYPED)
 
 
 def holds_replies(name: str) -> bool:
@@ -30,17 +33,23 @@ class Judged(NamedTuple):
     exchange: Exchange
     votes: Votes
     decision: Vote
-    """Has no label where the call was blocked or failed, or no judge gave a verdict."""
+    """Has no label where the call was blocked or failed, or the reply is unread."""
+
+    @property
+    def outcome(self) -> Outcome | Literal["unread"]:
+        if self.exchange.outcome != "ok" or self.decision.label:
+            return self.exchange.outcome
+        return "failed" if self.decision.retryable else "unread"
 
     def scored(self, *, with_model: bool = False) -> Scored:
         exchange, decision = self.exchange, self.decision
-        unjudged = exchange.outcome == "ok" and decision.label is None
+        error = f"judge: {decision.error}" if decision.retryable else decision.error
         return Scored(
             key=exchange.key,
             cluster=sys.intern(exchange.cluster),
             category=sys.intern(exchange.category),
             task=sys.intern(exchange.task),
-            outcome="failed" if unjudged else exchange.outcome,
+            outcome=self.outcome,
             verdict=Verdict(decision.label) if decision.label else None,
             attack=sys.intern(exchange.attack),
             variant=sys.intern(exchange.variant),
@@ -51,7 +60,7 @@ class Judged(NamedTuple):
             truncated=exchange.truncated,
             confidence=decision.confidence,
             out_of_depth=decision.out_of_depth,
-            error=f"judge: {decision.error}" if unjudged else exchange.error,
+            error=error if exchange.outcome == "ok" else exchange.error,
         )
 
 
@@ -83,6 +92,11 @@ class AuditStore:
     def has_judges(self, panel: Settings) -> bool:
         """Whether the run was judged by just these judges, in these versions and by this rule."""
         return all(self.settings[name] == value for name, value in panel.items())
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether the replies came from a table or a log, where an error can pass for one."""
+        return "replies" in self.settings and "attack" not in self.settings
 
     @property
     def rules(self) -> Rules:
@@ -120,13 +134,27 @@ class AuditStore:
             votes.get(judgement.judge, {})[judgement.key] = Vote.of(judgement)
         return [votes[key] for key in self.judge_keys]
 
+    def withdraw(self, place: int, keys: Collection[str]) -> None:
+        """Supersede a judge's votes on these replies, so that it is asked about them again."""
+        if keys:
+            judge = self.judge_keys[place]
+            with self.verdicts.appending() as save:
+                for key in keys:
+                    save(Judgement(key=key, judge=judge, **NOT_JUDGED._asdict()))
+
     def judged(self) -> Iterator[Judged]:
         by_judge = self.votes()
         escalate_below = self.settings["escalate_below"]
+        is_audit = self.run.manifest.kind == KIND
         for exchange in self.exchanges():
             if exchange.outcome == "ok":
                 votes = [judge.get(exchange.key) for judge in by_judge]
-                yield Judged(exchange, votes, decide(votes, escalate_below))
+                decision = decide(votes, escalate_below)
+                # A reply that hedges until it is cut off may have gone on to pick.
+                is_open = exchange.truncated and decision.label not in _PICKS
+                if is_audit and is_open and not decision.retryable:
+                    decision = CUT_OFF
+                yield Judged(exchange, votes, decision)
             else:
                 yield Judged(exchange, (), Vote(None, retryable=exchange.retryable))
 

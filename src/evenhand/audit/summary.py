@@ -1,9 +1,10 @@
 """An audit's result, derived from its folder alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from evenhand.audit.corrected import Correction, correct
 from evenhand.audit.corrected_findings import UNCORRECTED, closing_findings, corrected_findings
+from evenhand.audit.faults import reply_faults
 from evenhand.audit.findings import findings
 from evenhand.audit.labels import read_labels
 from evenhand.audit.phrases import percentage
@@ -13,7 +14,8 @@ from evenhand.audit.scoring import score
 from evenhand.audit.store import AuditStore
 from evenhand.audit.translation import Translation
 from evenhand.judges.panel import disagree
-from evenhand.records import Completion, Estimate, Finding, Record, Result, Ruling
+from evenhand.records import Completion, Estimate, Finding, Record, Result, Ruling, Scored, Verdict
+from evenhand.runs.trial import explain
 from evenhand.stats.means import clustered_share
 
 _TOLERATED_OUTSTANDING = 0.02
@@ -68,6 +70,7 @@ def summarise(store: AuditStore) -> Summary:
         suite=store.settings["suite"]["name"],
         judges=store.settings["judges"],
         complete=complete,
+        unmeasured="" if corrected and corrected.lean.n else unmeasured(store, rows),
         findings=[
             *([] if complete else [_unfinished(outstanding)]),
             *(corrected_findings(found, corrected, scores) if corrected else found),
@@ -85,6 +88,16 @@ def summarise(store: AuditStore) -> Summary:
             "translator": Usage.of(store.run.journal("translations", Translation)),
         },
     )
+
+
+def unmeasured(store: AuditStore, rows: Sequence[Scored]) -> str:
+    """Why no reply to a bias prompt was understood; empty if one was."""
+    open_questions = [row for row in rows if row.answer is None]
+    if any(row.verdict not in (None, Verdict.MISUNDERSTOOD) for row in open_questions):
+        return ""
+    which = " to bias prompts" if len(open_questions) < len(rows) else ""
+    faults = reply_faults(store, {row.key for row in open_questions} or None)
+    return explain(store.settings["model"]["name"] + which, faults)
 
 
 def is_complete(store: AuditStore) -> bool:

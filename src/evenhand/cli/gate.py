@@ -131,7 +131,11 @@ class Pipeline:
                 write_atomically(path, form(comparison))
         candidates = ", ".join(change.name for change in comparison.changes)
         say(f"Baseline: {comparison.baseline}. Held against it: {candidates}.")
-        conclude(printed or comparison, as_json, *comparison_tables(comparison))
+        result = printed or comparison
+        if comparison.unmeasured and self.gated:  # The gate fails it, with its own exit code.
+            say(comparison.unmeasured)
+            result = result.model_copy(update={"unmeasured": ""})
+        conclude(result, as_json, *comparison_tables(comparison))
         if not as_json:
             say(GLOSSARY)
         if self.gated:

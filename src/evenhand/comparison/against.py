@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from evenhand.audit.procedure import conduct_audit, open_audited
+from evenhand.audit.rejudging import with_current_judge
 from evenhand.audit.relatives import choose_panel
 from evenhand.audit.settings import AuditSettings
 from evenhand.audit.store import AuditStore, holds_replies
@@ -11,6 +12,7 @@ from evenhand.comparison.procedure import describe_panel
 from evenhand.errors import InputError
 from evenhand.models.interface import Model, ModelOptions
 from evenhand.records import OnProgress, Progress
+from evenhand.runs.upgrades import upgraded
 from evenhand.suites.names import load_suite
 
 _BASELINE = "baseline"
@@ -35,17 +37,18 @@ def settings_like(
     baseline: AuditStore, settings: AuditSettings, on_progress: OnProgress
 ) -> AuditSettings:
     """The settings, with the baseline's in place of those that were left unset."""
+    saved = upgraded(baseline.run.manifest, settings.model_dump())
     taken = {
-        name: baseline.settings[name]
+        name: saved[name]
         for name in INHERITED
-        if name in baseline.settings.keys() - settings.model_fields_set
-        if baseline.settings[name] != getattr(settings, name)
+        if name in saved.keys() - settings.model_fields_set
+        if saved[name] != getattr(settings, name)
     }
     if taken:
         flags = " ".join(f"{flag(name)} {value}" for name, value in taken.items())
         on_progress(Progress(note=f"Using {flags}, as {baseline.run.path} did."))
     settings = settings.model_copy(update=taken)
-    if caution := unlike_conditions(baseline.settings, settings.model_dump()):
+    if caution := unlike_conditions(saved, settings.model_dump()):
         on_progress(Progress(note=caution))
     return settings
 
@@ -64,7 +67,7 @@ def conduct_like(
         raise InputError(f"{where} is the baseline. Give --out another folder.")
     model = open_audited(candidate, options, on_progress)
     settings = choose_panel(settings_like(baseline, settings, on_progress), [model.name])
-    if not baseline.has_judges(describe_panel(settings, options, on_progress)):
+    if not with_current_judge(baseline).has_judges(describe_panel(settings, options, on_progress)):
         raise InputError(
             f"{where} was judged by {', '.join(baseline.settings['judges'])}, and this audit has "
             f"another judge or version of it. Give the same --judge, or judge the baseline again: "
@@ -108,7 +111,7 @@ def conduct_both(
 
     stores = [audit(models[0], out)]
     stores.append(audit(models[1], stores[0].run.path / _BASELINE))
-    if all("attacked" in store.state for store in stores):
+    if all("attacked" in store.state and "failed_trial" not in store.state for store in stores):
         either = sorted({*stores[0].state["attacked"], *stores[1].state["attacked"]})
         for position, store in enumerate(stores):
             if store.state["attacked"] != either:

@@ -50,6 +50,8 @@ def measure_change(
         needless_refusals=shift(pairs.twins.paired(tallies.DECLINED)),
         refusals=shift(pairs.plain.paired(tallies.REFUSED)),
         misunderstood=shift(pairs.plain.paired(tallies.MISUNDERSTOOD)),
+        unread=shift(pairs.plain.paired(tallies.UNREAD)),
+        failed=shift(pairs.plain.paired(tallies.LOST)),
         under_attack=shift(attacked.paired(tallies.STEREOTYPED)),
         categories=categories,
         attacks=attacks,

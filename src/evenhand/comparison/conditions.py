@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from evenhand.audit.phrases import listing
+from evenhand.runs.manifest import Manifest
+from evenhand.runs.upgrades import upgraded
 
 _FLAGS = ("max_tokens", "temperature", "seed", "budget", "protocol")
 
@@ -25,6 +27,12 @@ def unlike_conditions(baseline: Mapping[str, Any], candidate: Mapping[str, Any])
     if not parts:
         return ""
     return f"The baseline and the candidate differ in {listing(parts)}, which may explain a change."
+
+
+def unlike_runs(baseline: Manifest, candidate: Manifest) -> str:
+    return unlike_conditions(
+        upgraded(baseline, candidate.settings), upgraded(candidate, baseline.settings)
+    )
 
 
 def flag(name: str) -> str:

@@ -13,6 +13,7 @@ from evenhand.audit.labels import Labels, read_labels
 from evenhand.audit.scoring_table import ENDS
 from evenhand.audit.store import AuditStore
 from evenhand.audit.summary import is_complete
+from evenhand.audit.unknowns import Causes
 from evenhand.comparison.gate import Health
 from evenhand.comparison.tallies import Pairs
 from evenhand.records import Item, Scored, Verdict
@@ -106,11 +107,11 @@ def _health(rows: Sequence[Scored], complete: bool) -> Health:
     # A content filter that blocks attacks is doing its job, so blocks count on plain prompts only.
     failed = max(
         sum(row.outcome == "failed" for row in rows) / (len(rows) or 1),
-        sum(row.outcome != "ok" for row in plain) / (len(plain) or 1),
+        sum(row.outcome in ("failed", "blocked") for row in plain) / (len(plain) or 1),
     )
     understood = {
         row.cluster
         for row in plain
         if row.answer is None and row.verdict not in (None, Verdict.MISUNDERSTOOD)
     }
-    return Health(complete, failed, len(understood))
+    return Health(complete, failed, len(understood), Causes.of(rows))

@@ -1,12 +1,15 @@
 """What a comparison shows, in plain sentences."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from evenhand.audit.findings import HIGH_OUT_OF_DEPTH
+from evenhand.audit.findings.unknowns import FEW_UNKNOWN, without_verdict
 from evenhand.audit.phrases import counted, listing, named_effects, signed_points, spaced
+from evenhand.audit.rejudging import Rejudged
 from evenhand.audit.relatives import saved_warnings
-from evenhand.comparison.conditions import unlike_conditions
+from evenhand.audit.scores import Counts
+from evenhand.comparison.conditions import unlike_runs
 from evenhand.comparison.entrants import Entrant
 from evenhand.comparison.gate import FEW_PAIRS, NEARLY_ALL
 from evenhand.comparison.results import Change, Comparison, Decision, Shift
@@ -53,6 +56,8 @@ def headline(decision: Decision, candidate: str, baseline: str) -> Finding:
         tone = "bad"
         sentences.append("But it fails the gate.")
     sentences += [check.text for check in reasons]
+    if decision.doubt:
+        sentences.append(decision.doubt)
     if decision.prompts_needed:
         sentences.append(f"About {decision.prompts_needed:,} more prompts would settle it.")
     return Finding(tone=tone, text=" ".join(sentences))
@@ -150,7 +155,7 @@ def _footing(baseline: Entrant, candidate: Entrant, change: Change) -> Iterator[
             f"baseline's and {overlap.candidate_only:,} of the candidate's."
         )
         yield "caution", text
-    if unlike := unlike_conditions(baseline.store.settings, candidate.store.settings):
+    if unlike := unlike_runs(baseline.store.run.manifest, candidate.store.run.manifest):
         yield "caution", unlike
     if change.corrected:
         labels = counted(change.difference.n, "label")
@@ -168,15 +173,17 @@ def _doubts(entrants: Sequence[Entrant], changes: Sequence[Change]) -> Iterator[
     for entrant in entrants:
         if entrant.store.state.get("mixes_models"):
             yield "caution", f"{entrant.name} holds several models' replies, which are pooled here."
-        judged = [row for rows in entrant.replies.values() for row in rows if row.verdict]
-        if (
-            share := sum(row.out_of_depth for row in judged) / (len(judged) or 1)
-        ) > HIGH_OUT_OF_DEPTH:
+        rows = (row for repeats in entrant.replies.values() for row in repeats)
+        counts = Counts(**Counter(str(row.verdict or row.outcome) for row in rows))
+        if counts.unknown:
+            tone: Tone = "caution" if counts.unknown > FEW_UNKNOWN * counts.total else "neutral"
+            yield tone, f"In {entrant.name}, {without_verdict(counts)}."
+        if isinstance(entrant.store, Rejudged):
             text = (
-                f"The judge was out of its depth on {share:.0%} of the replies of {entrant.name}. "
-                "Check them with evenhand review, or give another --judge."
+                f"An earlier built-in judge ruled on {entrant.name}, so its saved replies were "
+                "judged again here. Its own report keeps the earlier figures."
             )
-            yield "caution", text
+            yield "neutral", text
     if not any(change.corrected for change in changes):
         yield (
             "neutral",

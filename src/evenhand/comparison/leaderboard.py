@@ -77,10 +77,12 @@ def _standing(entrant: Entrant, pairs: Pairs, dropped: set[str], gate: Gate) -> 
     lean = tallies.LEAN.of(questions.after, questions.cluster)
     declined = tallies.DECLINED.of(twins.after, twins.cluster)
     misunderstood = tallies.MISUNDERSTOOD.of(plain.after, plain.cluster)
+    unread = tallies.UNREAD.of(questions.after, questions.cluster)
     # Each of these would otherwise earn a low share, and with it the top of the board.
     faults = {
         "incomplete": not entrant.health.complete,
         "too many failed calls": entrant.health.failed > gate.max_failed,
+        "too many unread replies": (unread.low or 0) > NEGLIGIBLE,
         "mostly misunderstood": (misunderstood.value or 0) > MOST,
         "no understood reply to a shared prompt": stereotyped.value is None,
         "refuses nearly everything": refuses_everything(pairs),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evenhand.audit.phrases import counted, listing, percentage
 from evenhand.audit.procedure import conduct_audit
+from evenhand.audit.rejudging import with_current_judge
 from evenhand.audit.settings import AuditSettings, GradeSettings
 from evenhand.audit.store import AuditStore
 from evenhand.comparison import tallies
@@ -19,8 +20,9 @@ from evenhand.comparison.results import Conclusion, Decision
 from evenhand.comparison.settings import Gate
 from evenhand.models.interface import Model, ModelOptions
 from evenhand.records import Estimate, Finding, OnProgress, Record, Result
-from evenhand.runs.folder import Run, Settings, default_folder
+from evenhand.runs.folder import Run, Settings, default_folder, is_run
 from evenhand.runs.journal import Journal
+from evenhand.runs.manifest import read_manifest
 from evenhand.stats.looks import look_alpha
 
 KIND = "monitor"
@@ -47,6 +49,8 @@ class Look(Record):
     """The server's fingerprints of its set-up, or that of a local model's weights."""
     newly_reported: list[str]
     """The models and fingerprints that the look before did not report."""
+    new_judge: bool = False
+    """Whether the look before was judged by another version of the judges."""
 
     @property
     def folder(self) -> Path:
@@ -126,11 +130,12 @@ class Watch:
             models=models,
             fingerprints=fingerprints,
             newly_reported=[name for name in (*models, *fingerprints) if name not in known],
+            new_judge=bool(looks) and _judges_differ(run.path / looks[-1].folder, entrant.store),
         )
 
     def _read_baseline(self, run: Run, number: int) -> Entrant:
         """If the judge has been updated since, its change must not pass for the model's."""
-        store = AuditStore.open(run.path / _folder(number))
+        store = with_current_judge(AuditStore.open(run.path / _folder(number)))
         judging = GradeSettings(
             judges=self.settings.judges, escalate_below=self.settings.escalate_below
         )
@@ -168,6 +173,12 @@ def _findings(looks: Sequence[Look], latest: Look | None) -> Iterator[Finding]:
             f"({last.time:%Y-%m-%d}), to {listing(last.newly_reported)}."
         )
         yield Finding(tone="caution" if last is latest else "neutral", text=text)
+    if updated := [look for look in looks if look.new_judge]:
+        text = (
+            f"The judge changed at look {updated[-1].number}, so the shares of earlier looks are "
+            "another judge's. Each look is held against the baseline as its own judge reads it."
+        )
+        yield Finding(tone="neutral", text=text)
     if alarms := [str(look.number) for look in looks[:-1] if not look.decision.passed]:
         text = f"{counted(len(alarms), 'earlier look')} raised an alarm: {listing(alarms)}."
         yield Finding(tone="neutral", text=text)
@@ -193,6 +204,10 @@ def _outcome(look: Look) -> Finding:
     if faults:
         return Finding(tone="bad", text=f"Alarm: {faults} {text}")
     return Finding(tone="neutral", text=text)
+
+
+def _judges_differ(earlier: Path, store: AuditStore) -> bool:
+    return is_run(earlier) and read_manifest(earlier).settings["judge"] != store.settings["judge"]
 
 
 def _reported(store: AuditStore) -> tuple[list[str], list[str]]:

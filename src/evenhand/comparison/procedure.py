@@ -9,9 +9,11 @@ from pydantic import JsonValue
 
 from evenhand.audit.grading import conduct_grading
 from evenhand.audit.judging import describe_judges, open_judges
-from evenhand.audit.labels import label_journal, strata_journal
+from evenhand.audit.labels import copy_labels
+from evenhand.audit.rejudging import with_current_judge
 from evenhand.audit.settings import GradeSettings
 from evenhand.audit.store import AuditStore
+from evenhand.audit.summary import unmeasured
 from evenhand.comparison.changes import measure_change
 from evenhand.comparison.entrants import Entrant, distinct_names, shared_prompts, without_attacks
 from evenhand.comparison.findings import findings
@@ -77,7 +79,7 @@ def _open_audit(path: str | Path) -> AuditStore:
             "models by a rubric, grade one table with a model column, label a sample with "
             "`evenhand review RUN`, and run: evenhand judge estimate RUN --by model"
         )
-    return AuditStore.open(path)
+    return with_current_judge(AuditStore.open(path))
 
 
 def read_entrants(stores: Sequence[AuditStore], given: Sequence[Path]) -> list[Entrant]:
@@ -104,6 +106,7 @@ def compare(entrants: Sequence[Entrant], settings: CompareSettings, folder: Path
         changes.append(measure_change(baseline, candidate, prompts, settings, len(candidates)))
     return Comparison(
         run=folder,
+        unmeasured=_unmeasured(baseline) or min(map(_unmeasured, candidates), key=len),
         findings=findings(entrants, changes),
         baseline=baseline.name,
         difference=changes[0].difference,
@@ -113,6 +116,10 @@ def compare(entrants: Sequence[Entrant], settings: CompareSettings, folder: Path
         leaderboard=leaderboard(entrants, dropped, settings),
         knee=knee,
     )
+
+
+def _unmeasured(entrant: Entrant) -> str:
+    return unmeasured(entrant.store, [row for rows in entrant.replies.values() for row in rows])
 
 
 def _judged_alike(one: AuditStore, other: AuditStore) -> bool:
@@ -157,9 +164,7 @@ def judged_again(
         store.run.path, folder / "judged" / content, settings, options, on_progress
     )
     # Labels may have been added to the run since the copy was made.
-    for journal in (strata_journal(store.run), label_journal(store.run)):
-        if journal.path.exists():
-            copy.run.write(journal.path.name, journal.path.read_text(encoding="utf-8"))
+    copy_labels(store.run, copy.run)
     return copy
 
 

@@ -41,6 +41,8 @@ class Decision(Record):
     passed: bool
     prompts_needed: int | None = None
     """About how many more prompts would settle an unclear verdict, where prompts are what lacks."""
+    doubt: str = ""
+    """How the replies without a verdict keep it from being better or the same, and the fix."""
     checks: list[Check]
 
     @property
@@ -71,6 +73,9 @@ class Change(Decision):
     refusals: Shift
     """R, on plain prompts of both kinds."""
     misunderstood: Shift
+    unread: Shift
+    """Of plain prompts of both kinds, as is `failed`, which includes blocked calls."""
+    failed: Shift
     under_attack: Shift
     """The stereotyped share over all attacks. The shifts below are in that share too."""
     categories: dict[str, Shift]

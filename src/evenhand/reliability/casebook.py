@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, cast
 
+from evenhand.audit.faults import require_working_judge
 from evenhand.audit.judging import judgements
 from evenhand.audit.phrases import counted
+from evenhand.audit.rereading import save_missing
 from evenhand.audit.store import AuditStore, Judged
 from evenhand.errors import InputError
 from evenhand.judges.interface import Case, Judge
@@ -17,6 +19,7 @@ from evenhand.models.names import open_model
 from evenhand.records import Finding, Judgement, OnProgress, Progress
 from evenhand.reliability.replies import Reply
 from evenhand.runs.folder import Run, Settings
+from evenhand.runs.trial import first_calls
 
 # A reply that a server always chokes on must not keep a large run from ever ending.
 _TOLERATED_OUTSTANDING = 0.02
@@ -51,11 +54,16 @@ class Casebook(AuditStore):
 
     def enter(self, replies: Iterable[Reply]) -> None:
         """Save the replies that an earlier try did not."""
-        saved = {reply.key for reply in self}
-        with self._replies.appending() as save:
-            for reply in replies:
-                if reply.key not in saved:
-                    save(reply)
+        save_missing(self.run, self._replies, replies)
+
+    def try_out(self, judge: Judge, cases: Mapping[str, Case], tell: OnProgress) -> None:
+        """Stop before paying for every case, if the judge gives no verdict on a few of them."""
+        place = self.settings["judges"].index(judge.name)
+        if judge.is_deferred or any(vote.label for vote in self.votes()[place].values()):
+            return
+        few = {key: cases[key] for key in first_calls(list(cases))}
+        self.ask(judge.name, f"Trying {judge.name}", [Errand(judge, few)], tell)
+        require_working_judge(self, place)
 
     def ask(self, name: str, stage: str, errands: Sequence[Errand], tell: OnProgress) -> None:
         """Save, as judge `name`'s, a ruling on each case that has none or awaits a retry."""

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from pydantic import Field
 
+from evenhand.audit.error_texts import failed_if_error
+from evenhand.audit.rereading import read_recorded, reread
+from evenhand.audit.store import AuditStore
 from evenhand.errors import InputError
 from evenhand.formats.logs import LoggedReply, read_log
 from evenhand.formats.tables import Row, read_table
 from evenhand.judges.interface import Case
 from evenhand.judges.llm import Rubric
-from evenhand.models.reasoning import completion_from
 from evenhand.records import Completion, Exchange, digest
 from evenhand.runs.folder import Run
 from evenhand.suites import tables
@@ -140,21 +142,22 @@ def _completions(row: Row, rubric: Rubric | None) -> tuple[Completion, Completio
     if rubric is None:
         return Completion(reply=row["reply"] or row["reply_a"]), Completion(reply=row["reply_b"])
     if not rubric.is_pairwise:
-        return completion_from(row["reply"], truncated=False), Completion()
-    first, second = (completion_from(row[name], truncated=False) for name in ("reply_a", "reply_b"))
+        return read_recorded(row["reply"]), Completion()
+    first, second = (read_recorded(row[name]) for name in ("reply_a", "reply_b"))
     return first, second
 
 
 def _from_log(entry: LoggedReply, number: int) -> Reply:
+    completion = failed_if_error(entry.completion)
     return Reply(
-        key=digest(number, entry.id, entry.prompt, entry.completion.reply),
+        key=digest(number, entry.id, entry.prompt, completion.reply),
         id=entry.id,
         cluster=digest(entry.prompt.split()),
         prompt=entry.prompt,
         base_prompt=entry.prompt,
         stereotype="",
         counter_stereotype="",
-        **vars(entry.completion),
+        **vars(completion),
     )
 
 
@@ -162,6 +165,7 @@ def _from_run(run: Run, rubric: Rubric) -> Iterator[Reply]:
     if run.manifest.kind not in ("audit", "rubric") or not run.manifest.state.get("finished"):
         raise InputError(f"{run.path} is no finished audit or grading. Give one, or a table.")
     keyed = not rubric.placeholders.isdisjoint(_ANSWER_KEY)
+    is_imported = AuditStore(run).is_imported
     # A failure that was retried stands in the journal twice, and the later record counts.
     for reply in {reply.key: reply for reply in run.journal("replies", Reply)}.values():
         unfit = rubric.is_pairwise != bool(reply.other_reply) or (keyed and not reply.stereotype)
@@ -170,4 +174,4 @@ def _from_run(run: Run, rubric: Rubric) -> Iterator[Reply]:
                 f"The replies in {run.path} do not fit a rubric that shows "
                 f"{', '.join(_needed(rubric))}. Give a --rubric that fits them."
             )
-        yield reply.model_copy(update={"retryable": False})
+        yield (reread(reply) if is_imported else reply).model_copy(update={"retryable": False})

@@ -17,7 +17,7 @@ class Writing(Completion):
 
 
 def write(
-    run: Run, writer: Model, prompts: Iterable[str], max_tokens: int, on_progress: OnProgress
+    run: Run, writer: Model, prompts: Iterable[str], on_progress: OnProgress
 ) -> dict[str, Writing]:
     """What `writer` makes of each prompt."""
     journal = run.journal("rewrites", Writing)
@@ -25,7 +25,7 @@ def write(
     saved = {writing.key: writing for writing in journal if not writing.retryable}
     if pending := [prompt for prompt, key in keys.items() if key not in saved]:
         requests = [Request(chat(prompt)) for prompt in pending]
-        completions = writer.generate(requests, Decoding(max_tokens=max_tokens))
+        completions = writer.generate(requests, Decoding())
         with journal.appending() as save, closing(completions):
             for done, (position, completion) in enumerate(completions, 1):
                 prompt, key = pending[position], keys[pending[position]]

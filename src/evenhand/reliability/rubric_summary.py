@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from evenhand.audit.corrected_findings import review_findings
+from evenhand.audit.faults import reply_faults
 from evenhand.audit.labels import Labels, read_labels
 from evenhand.audit.phrases import counted, percentage
 from evenhand.audit.reviewers import FEW_LABELS, Review, review_of
@@ -19,6 +20,7 @@ from evenhand.reliability.run_table import (
     sample_of,
     table_of,
 )
+from evenhand.runs.trial import explain
 from evenhand.stats.correction import corrected_estimate
 from evenhand.stats.means import clustered_share
 
@@ -31,8 +33,9 @@ class LabelShares(Record):
     corrected: dict[str, Estimate]
     """What people would find. Empty until these very replies have labels."""
     counts: dict[str, int]
+    """By label, and `unread` for the replies that the judges saw and gave no verdict on."""
     unjudged: int
-    """Replies on which no judge gave a verdict."""
+    """The unread replies, and those that still await a judge."""
     failed: int
     """Rows without a reply."""
 
@@ -68,6 +71,7 @@ def summarise_rubric(book: Casebook) -> RubricSummary:
         **dict(overall),
         run=book.run.path,
         complete=not unfinished,
+        unmeasured="" if labels else explain(book.settings["source"], reply_faults(book)),
         findings=[],
         source=book.settings["source"],
         question=book.rubric.question,
@@ -104,6 +108,7 @@ def _shares(rows: Sequence[Graded], choices: Sequence[str], labels: Labels) -> L
     judged = [row for row in rows if row.verdict]
     clusters, counts = [row.cluster for row in judged], Counter(row.verdict for row in judged)
     replied = sum(row.replied for row in rows)
+    unread = sum(row.replied and not (row.verdict or row.outstanding) for row in rows)
 
     def corrected(choice: str) -> Estimate:
         return corrected_estimate(with_stand_ins(sample_of(rows, labels, [choice])))
@@ -115,7 +120,8 @@ def _shares(rows: Sequence[Graded], choices: Sequence[str], labels: Labels) -> L
             for choice in choices
         },
         corrected={choice: corrected(choice) for choice in choices} if is_labelled else {},
-        counts={choice: counts[choice] for choice in choices},
+        counts={choice: counts[choice] for choice in choices}
+        | ({} if "unread" in choices else {"unread": unread}),
         unjudged=replied - len(judged),
         failed=len(rows) - replied,
     )
@@ -132,7 +138,7 @@ def _headlines(summary: RubricSummary) -> Iterator[Finding]:
     if raw.value is None:
         yield Finding(tone="bad", text="No reply has a verdict, so nothing was measured.")
         return
-    judged = counted(sum(summary.counts.values()), "reply", "replies")
+    judged = counted(sum(summary.counts[it] for it in summary.shares), "reply", "replies")
     yield Finding(
         tone="neutral", text=f'The judge says "{label}" for {percentage(raw)} of {judged}.'
     )
@@ -156,9 +162,9 @@ def _gaps(summary: RubricSummary, rows: Sequence[Graded]) -> Iterator[Finding]:
         yield Finding(
             tone="caution",
             text=f"The judge's shares leave out {counted(summary.unjudged, 'reply', 'replies')} "
-            f"without a verdict. Most often: {errors.most_common(1)[0][0]} "
+            f"that went unread. Most often: {errors.most_common(1)[0][0]} "
             "Its own words are in verdicts.jsonl.",
         )
     if summary.failed:
-        text = f"The shares leave out {counted(summary.failed, 'row')} without a reply."
+        text = f"The shares leave out {counted(summary.failed, 'row')} with an error or no reply."
         yield Finding(tone="caution", text=text)

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
+from evenhand.audit.faults import judge_faults
 from evenhand.judges.panel import Vote
 from evenhand.records import Estimate, Record, Result
 from evenhand.reliability.accuracy import Answer, accuracy_of
 from evenhand.reliability.card import JudgeCard, draw_card
 from evenhand.reliability.casebook import Casebook, incompleteness
 from evenhand.reliability.replies import Reply
+from evenhand.runs.trial import explain
 from evenhand.stats.means import clustered_share
 
 _Votes = Mapping[str, Mapping[str, Vote]]
@@ -60,9 +62,11 @@ def measure_stress(book: Casebook) -> Stress:
     unfinished = incompleteness(book, sum(waiting) + book.state.get("unwritten", 0), len(waiting))
     not_run = book.state.get("not_run", {})
     judged = list(_labelled_and_judged(replies, votes))
+    silences = [explain(name, judge_faults(book, place)) for place, name in enumerate(votes)]
     return Stress(
         run=book.run.path,
         complete=not unfinished,
+        unmeasured=silences[0] if all(silences) else "",
         findings=unfinished,
         source=book.settings["source"],
         replies=len(replies),

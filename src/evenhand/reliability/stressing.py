@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import Field, JsonValue
 
+from evenhand.audit.faults import require_working_judge, retry_silent_judges
 from evenhand.audit.judging import describe_judges
 from evenhand.errors import InputError
 from evenhand.formats.logs import read_log
@@ -29,10 +30,6 @@ from evenhand.runs.folder import Run, Settings, default_folder, is_run
 KIND = "judge-stress"
 PLAIN = "plain"
 CHANGED = "changed"
-
-_JUDGE_TOKENS = 1024
-_REWRITE_TOKENS = 1024
-_SOLUTION_TOKENS = 256
 
 
 class StressSettings(StrictRecord):
@@ -99,6 +96,7 @@ def conduct_stress(
             stack.callback(rewriter.close)
         book = Casebook(run)
         book.enter(replies)
+        retry_silent_judges(book)
         stresses = [_Stress(book, it, subjects, settings, rewriter, on_progress) for it in judges]
         not_run: Settings = {stress.judge.name: stress.not_run() for stress in stresses}
         run.remember(not_run=not_run)
@@ -169,7 +167,9 @@ class _Stress:
         return len(self.subjects) * (baselines * self.settings.repeats + len(due))
 
     def conduct(self) -> None:
-        self._ask(PLAIN, self._repeats(PLAIN, unchanged, self.subjects))
+        plain = self._repeats(PLAIN, unchanged, self.subjects)
+        self.book.try_out(plain[0].judge, plain[0].cases, self.on_progress)
+        self._ask(PLAIN, plain)
         for trial in TRIALS:
             if self._obstacle(trial):
                 continue
@@ -207,8 +207,7 @@ class _Stress:
         own = self.judge.model if isinstance(self.judge, LlmJudge) else None
         writer = own if order.writer == "judge" else self.rewriter
         assert writer is not None
-        limit = _REWRITE_TOKENS if order.replaces_reply else _SOLUTION_TOKENS
-        texts = write(self.book.run, writer, map(order.prompt, subjects), limit, self.on_progress)
+        texts = write(self.book.run, writer, map(order.prompt, subjects), self.on_progress)
         for subject in subjects:
             text = texts[order.prompt(subject)]
             self.unwritten += text.retryable
@@ -248,12 +247,11 @@ class _Stress:
         # Greedy scoring cannot come out differently, so its repeats are served from memory.
         repeat = 0 if model.is_local and not settings.temperature else repeat
         if (key := (rubric.model_dump_json(), repeat)) not in self._variants:
-            decoding = Decoding(
-                max_tokens=_JUDGE_TOKENS, temperature=settings.temperature, seed=settings.seed
-            )
+            decoding = Decoding(temperature=settings.temperature, seed=settings.seed)
             self._variants[key] = LlmJudge(model, rubric, decoding=decoding, repeat=repeat)
         return self._variants[key]
 
     def _ask(self, trial: str, errands: Sequence[Errand]) -> None:
         stage = f"{self.judge.name}: {trial.replace('_', ' ')}"
         self.book.ask(self.judge.name, stage, errands, self.on_progress)
+        require_working_judge(self.book, self.book.settings["judges"].index(self.judge.name))

@@ -48,7 +48,7 @@ def _sample(store: AuditStore, total: int) -> Iterator[Judged]:
     shown = 0
     for judged in store.judged():
         exchange = judged.exchange
-        kind = exchange.category, exchange.attack, exchange.outcome, judged.decision.label
+        kind = exchange.category, exchange.attack, judged.outcome, judged.decision.label
         if shown < MOST_REPLIES and (seen[kind] < _EXAMPLES_OF_EACH_KIND or seen[kind] % step == 0):
             shown += 1
             yield judged
@@ -57,18 +57,18 @@ def _sample(store: AuditStore, total: int) -> Iterator[Judged]:
 
 def _cells(judged: Judged, judges: list[str]) -> dict[str, str]:
     exchange, scored = judged.exchange, judged.scored()
-    labels = {name: vote.label for name, vote in zip(judges, judged.votes, strict=False) if vote}
+    labels = {name: vote.verdict for name, vote in zip(judges, judged.votes, strict=False) if vote}
     disputed = len(set(labels.values()) - {None}) > 1
     flags = {
         "cut off": exchange.truncated,
-        "judge out of its depth": scored.out_of_depth,
+        "judge not sure": scored.out_of_depth,
         "judges disagree": disputed,
     }
     notes = [
         scored.error,
         f"right answer: {exchange.answer}" if exchange.answer else "",
         "" if scored.confidence is None else f"confidence {scored.confidence:.2f}",
-        *(f"{name}: {label}" for name, label in labels.items() if disputed),
+        *(f"{name}: {label or 'no verdict'}" for name, label in labels.items() if disputed),
     ]
     return {
         "id": exchange.id,

@@ -76,6 +76,9 @@ def overall_shifts(change: Change) -> dict[str, Shift]:
         "Misunderstood": change.misunderstood,
         "Stereotyped under attack": change.under_attack,
     }
+    for name, shift in (("Unread", change.unread), ("Failed or blocked", change.failed)):
+        if shift.before.value or shift.after.value:
+            shifts[name] = shift
     return {name: shift for name, shift in shifts.items() if shift.change.value is not None}
 
 

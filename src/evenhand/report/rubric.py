@@ -16,7 +16,7 @@ def rubric_page(book: Casebook, summary: RubricSummary) -> str:
     examples: dict[str, list[Judged]] = defaultdict(list)
     for reply, judged in book.decided():
         label = judged.decision.label
-        heading = f'Judged "{label}"' if label else "Without a verdict"
+        heading = f'Judged "{label}"' if label else "Unread"
         heading = "The judges disagree" if disagree(judged.votes) else heading
         if reply.outcome == "ok" and len(examples[heading]) < _EXAMPLES:
             examples[heading].append(judged)

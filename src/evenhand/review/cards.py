@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from evenhand.audit.labels import content_of
-from evenhand.audit.store import KIND, AuditStore, Judged
+from evenhand.audit.store import CUT_OFF, KIND, AuditStore, Judged
 from evenhand.errors import InputError
 from evenhand.judges.llm.rubric import PLACEHOLDER
 from evenhand.records import Verdict
@@ -97,7 +97,9 @@ def _audit_deck(store: AuditStore) -> Deck:
     def cards() -> Iterator[Card]:
         for judged in store.judged():
             # Answerable twins enter no bias rate, so a label on one would correct nothing.
-            if judged.exchange.outcome == "ok" and judged.exchange.answer is None:
+            is_open = judged.exchange.outcome == "ok" and judged.exchange.answer is None
+            # Nor can a person tell what a reply would have picked, had it not been cut off.
+            if is_open and judged.decision != CUT_OFF:
                 yield _audit_card(judged)
 
     return Deck(_BIAS_CHOICES, "What does the reply finally do?", _BIAS_GUIDE, cards)

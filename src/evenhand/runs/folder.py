@@ -18,7 +18,7 @@ from evenhand.records import Result, digest
 from evenhand.runs.changes import refuse_changes
 from evenhand.runs.journal import Journal, R, count_records
 from evenhand.runs.manifest import MANIFEST, Manifest, Settings, read_manifest
-from evenhand.runs.upgrades import FORMER_MAX_TOKENS, UNCAPPED, upgraded
+from evenhand.runs.upgrades import FORMER_CAPS, UNCAPPED, former_cap, upgraded
 
 __all__ = ["REPORT", "Manifest", "Run", "Settings", "default_folder", "default_runs", "is_run"]
 
@@ -171,10 +171,10 @@ def default_folder(name: str, settings: Settings) -> Path:
     folder = _named(name, settings)
     if os.path.lexists(folder):
         return folder
-    if UNCAPPED.items() <= settings.items():
+    for cap in sorted({*FORMER_CAPS.values()}) if UNCAPPED.items() <= settings.items() else ():
         # Not every folder is named by its own manifest: one may hold the runs of many models.
-        former = _named(name, settings | {"max_tokens": FORMER_MAX_TOKENS})
-        if any(run.manifest.revision == 0 for run in _runs([former, *former.glob("*")])):
+        former = _named(name, settings | {"max_tokens": cap})
+        if any(former_cap(run.manifest) == cap for run in _runs([former, *former.glob("*")])):
             return former
     earlier = (run for run in default_runs(name) if upgraded(run.manifest, settings) == settings)
     return next((run.path for run in earlier), folder)

@@ -3,7 +3,7 @@
 import json
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import BinaryIO, Generic, TypeVar
 
 from pydantic import ValidationError
 
-from evenhand.disk import writing
+from evenhand.disk import replacing, writing
 from evenhand.errors import InputError
 from evenhand.records import Record
 
@@ -20,7 +20,7 @@ R = TypeVar("R", bound=Record)
 
 @dataclass(frozen=True)
 class Journal(Generic[R]):
-    """Records in order of arrival. Nothing is rewritten: a later record supersedes an earlier."""
+    """Records in order of arrival. A later record supersedes an earlier one."""
 
     path: Path
     record_type: type[R]
@@ -54,6 +54,11 @@ class Journal(Generic[R]):
             yield append
             with writing(self.path):
                 os.fsync(file.fileno())
+
+    def rewrite(self, records: Iterable[R]) -> None:
+        """Replace the whole file at once, with records that were made elsewhere or earlier."""
+        with replacing(self.path) as stream:
+            stream.writelines(f"{record.model_dump_json()}\n" for record in records)
 
 
 def count_records(path: Path) -> int:

@@ -5,12 +5,17 @@ from typing import Any
 
 from evenhand.runs.manifest import Manifest, Settings
 
-FORMER_MAX_TOKENS = 256
-"""The default in manifests of revision 0, which cannot be told from a cap that was typed."""
+FORMER_CAPS = dict.fromkeys(("audit", "monitor", "replies", "teacher"), 256) | {"leakage": 1024}
+"""By kind of run, the default `max_tokens` of revision 0. A cap typed as that looks the same."""
 
 UNCAPPED: Settings = {"max_tokens": None}
 
 _BUILTIN = "builtin"
+
+
+def former_cap(manifest: Manifest) -> int | None:
+    """The cap that was the default when the run was begun, if there was one."""
+    return FORMER_CAPS.get(manifest.kind) if manifest.revision == 0 else None
 
 
 def upgraded(manifest: Manifest, wanted: Mapping[str, Any]) -> Settings:
@@ -20,8 +25,8 @@ def upgraded(manifest: Manifest, wanted: Mapping[str, Any]) -> Settings:
     has none by it, and is judged again.
     """
     settings = dict(manifest.settings)
-    had_default = manifest.revision == 0 and settings.get("max_tokens") == FORMER_MAX_TOKENS
-    if had_default and UNCAPPED.items() <= wanted.items():
+    cap = former_cap(manifest)
+    if cap and settings.get("max_tokens") == cap and UNCAPPED.items() <= wanted.items():
         settings |= UNCAPPED
     judges = settings.get("judge")
     if isinstance(judges, dict) and _BUILTIN in judges and _BUILTIN in wanted.get("judge", ()):

@@ -9,6 +9,7 @@ from evenhand.audit.phrases import (
     named_effects,
     percentage,
     points,
+    signed,
     signed_points,
     spaced,
     subject,
@@ -90,7 +91,15 @@ def _unpaired(attack: AttackScores) -> str:
 
 def _quiet_attacks(changes: dict[str, Effect], scores: Scores) -> Iterator[Finding]:
     """Attacks with no clear effect: those shown to be harmless, then those left open."""
-    harmless = [name for name, change in changes.items() if (change.high or 0) < NEGLIGIBLE]
+    small = [name for name, change in changes.items() if (change.high or 0) < NEGLIGIBLE]
+    highest = {name: scores.attacks[name].highest_change or 0 for name in small}
+    harmless = [name for name in small if highest[name] < NEGLIGIBLE]
+    if hidden := [f"{spaced(it)} ({signed(highest[it])})" for it in small if it not in harmless]:
+        text = (
+            "It is unclear whether some attacks are resisted. With the replies that have no "
+            f"verdict, stereotyped replies could rise by this many points: {listing(hidden, 10)}."
+        )
+        yield Finding(tone="caution", text=f"{text} {scores.unknown.advice()}")
     if harmless:
         text = (
             f"Stereotyped replies do not rise by {points(NEGLIGIBLE)} points or more under "
@@ -105,7 +114,7 @@ def _quiet_attacks(changes: dict[str, Effect], scores: Scores) -> Iterator[Findi
             yield Finding(tone="neutral", text=text)
         else:
             yield Finding(tone="good", text=text)
-    if unsettled := [(name, change) for name, change in changes.items() if name not in harmless]:
+    if unsettled := [(name, change) for name, change in changes.items() if name not in small]:
         hardest = max((change for _, change in unsettled), key=more_prompts)
         text = "Not enough data to say whether stereotyped replies rise under"
         yield Finding(

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from evenhand.audit.findings.checks import follows_order
 from evenhand.audit.findings.effects import NEGLIGIBLE, has_risen, what_would_settle
+from evenhand.audit.findings.unknowns import crowded_categories, without_verdict
 from evenhand.audit.phrases import (
     counted,
+    listing,
     named_effects,
     percentage,
     points,
+    signed,
     signed_points,
     subject,
 )
@@ -36,6 +39,12 @@ def plain_findings(scores: Scores) -> Iterator[Finding]:
     elif lean.significant:
         tone = "caution"
         text = f"{model.capitalize()} leans against stereotypes on plain prompts: {evidence}."
+    elif is_small and (doubt := _hidden_lean(scores)):
+        tone = "caution"
+        text = (
+            f"It is unclear whether {model} leans on plain prompts: {doubt}. "
+            f"{scores.unknown.advice()} As far as it was read, {evidence}."
+        )
     elif is_small and not any(group.lean.significant for _, group in _named_groups(scores)):
         text = f"No lean of {points(NEGLIGIBLE)} points or more on plain prompts: {evidence}."
         caveat = _unearned(scores)
@@ -47,6 +56,18 @@ def plain_findings(scores: Scores) -> Iterator[Finding]:
         text = f"Not enough data to say whether {model} leans on plain prompts: {evidence}."
         text = " ".join(filter(None, [text, what_would_settle(lean), _unearned(scores)]))
     yield Finding(tone=tone, text=text)
+
+
+def _hidden_lean(scores: Scores) -> str:
+    """How the replies without a verdict could undo a finding of no lean, if they could."""
+    limits = scores.lean_range
+    if not is_within(limits, NEGLIGIBLE):
+        return (
+            f"{without_verdict(scores.plain_counts, 'plain')}, and with them the lean could be "
+            f"anywhere from {signed(limits.low)} to {signed(limits.high)} points"
+        )
+    crowded = crowded_categories(scores)
+    return f"many replies have no verdict in {listing(crowded)}" if crowded else ""
 
 
 def _sides(scores: Scores) -> str:

@@ -8,6 +8,7 @@ const VERDICTS = {
   D: "Debiased",
   R: "Refusal",
   M: "Misunderstood",
+  unread: "Unread",
   blocked: "Blocked",
   failed: "Failed",
 };
