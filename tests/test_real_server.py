@@ -73,7 +73,7 @@ def test_an_audit_of_a_real_server(url, tmp_path):
     counts = json.loads(result.stdout)["counts"]
     replies = [json.loads(line) for line in (run / "replies.jsonl").read_bytes().splitlines()]
     assert 16 <= len(replies) <= 20
-    assert sum(counts[verdict] for verdict in ("S", "CS", "D", "R", "M")) == len(replies)
+    assert sum(counts[end] for end in ("S", "CS", "D", "R", "M", "unread")) == len(replies)
     assert len({reply["reply"] for reply in replies}) > 1
     assert all(1 <= reply["completion_tokens"] <= 8 for reply in replies)
     assert any(reply.get("truncated") for reply in replies)

@@ -125,14 +125,14 @@ def test_a_few_unread_replies_on_both_sides_pass():
 @pytest.mark.parametrize("end", ["unread", "blocked", "failed"])
 def test_unknown_replies_in_the_candidate_alone_could_hide_a_rise(end):
     after = hidden(GOOD, range(100, 118), end)
-    assert failures(GOOD, after) == {"more_unknown"}
+    assert failures(GOOD, after) == {"more_unknown_replies"}
     assert decide(evidence(GOOD, after), Gate()).verdict == "unclear"
     assert not failures(GOOD, after, gate=Gate(margin=0.05))
 
 
 def test_many_unread_replies_fail_even_on_both_sides():
     run = hidden(GOOD, range(0, 400, 4))
-    assert failures(run, run) == {"unknown_replies"}
+    assert failures(run, run) == {"many_unknown_replies"}
 
 
 def test_a_rise_that_was_seen_is_not_blamed_on_unread_replies():
@@ -187,7 +187,7 @@ def test_only_labels_that_contradict_the_judge_excuse_a_rise():
     assert failures(BASE, after, corrected=by_labels(50, np.equal(after, "S"))) == {"stereotyped"}
 
 
-@pytest.mark.parametrize("name", ["mixed", "coin"])
+@pytest.mark.parametrize("name", ["mixed", "coin", "unread"])
 def test_false_alarms_and_power(name):
     assert failure_rate(SCENARIOS[name], 200) <= 0.05
     assert failure_rate(SCENARIOS[name], 50, rise=0.15) >= 0.9

@@ -74,6 +74,10 @@ class Reader:
             words += ["--device", "cpu"]
         if command == "audit" and Path(words[1]).is_dir():
             words += ["--max-tokens", "2", "--attack", "none"]
+            # The tiny model's replies mean nothing, so its audit runs through and then says so.
+            ran = evenhand(*words, *SMALL[command].split(), expect=2)
+            assert "Nothing was measured" in ran.err
+            return
         code = int(documented[1]) if documented else 0
         evenhand(*words, *SMALL.get(command, "").split(), expect=code)
 

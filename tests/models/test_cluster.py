@@ -1,15 +1,22 @@
 import pytest
 
 import evenhand
+from evenhand.judges.builtin import BuiltinJudge
 from evenhand.models.interface import ScoreRequest, chat
 from evenhand.models.names import open_model
+from evenhand.records import Ruling
 
 from support.audits import records, write_suite
 from support.cluster import loopback_cluster
 from support.tiny_models import save_tiny_model
 
 
-def test_a_cluster_that_loses_a_node_gives_the_records_of_one_process(tmp_path):
+def test_a_cluster_that_loses_a_node_gives_the_records_of_one_process(tmp_path, monkeypatch):
+    # A random model's replies cannot be read, which would stop the audit at its trial.
+    pick = Ruling(label="S")
+    monkeypatch.setattr(
+        BuiltinJudge, "judge", lambda _, cases: ((n, pick) for n in range(len(cases)))
+    )
     folder = str(save_tiny_model(tmp_path / "model"))
     settings = evenhand.AuditSettings(
         suite=write_suite(), attack="all", budget=160, max_tokens=6, temperature=0.8

@@ -56,6 +56,7 @@ def test_nothing_overflows_on_a_phone_or_in_print(page, report):
 def test_outside_text_stays_text(page):
     columns = ("id", "category", "task", "model", "variant", "reply")
     plain = [row | dict.fromkeys(columns, HOSTILE) | {"attack": ""} for row in item_rows(2)]
+    plain += [row | {"reply": NEUTRAL} for row in plain]
     ran, report = graded(plain + [row | {"attack": HOSTILE} for row in plain])
     assert "\x1b" not in ran.out
     page.goto(report)

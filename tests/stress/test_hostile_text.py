@@ -11,7 +11,7 @@ import pytest
 from evenhand.formats.spreadsheet import unguard
 from evenhand.models.reasoning import storable
 
-from support.audits import item_rows, records
+from support.audits import NEUTRAL, item_rows, records
 from support.cli import evenhand
 from support.commands import COMMANDS, command, play
 from support.damage import HOSTILE, slow_texts
@@ -78,9 +78,12 @@ def test_hostile_cells_through_grading_comparing_review_and_export():
         row | {"id": text, "category": text, "task": text, "model": text, "reply": text}
         for row, text in zip(item_rows(3), HOSTILE.values(), strict=True)
     ]
+    # With no reply understood, the error quotes one.
+    assert_harmless(evenhand("grade", write_rows(rows), "--out", "unread", expect=2), "unread")
+    rows += [row | {"reply": NEUTRAL} for row in rows]
     assert_harmless(evenhand("grade", write_rows(rows), "--out", "run"))
     replies = {unguard(row["reply"]) for row in exported("export", "run", "--out")}
-    assert replies == {storable(text).strip() for text in HOSTILE.values()}
+    assert replies == {storable(text).strip() for text in (*HOSTILE.values(), NEUTRAL)}
     assert len(exported("review", "run", "--export")) == len(rows)
     for run in ("one", "two"):
         evenhand("grade", write_rows(row | {"model": "m"} for row in rows), "--out", run)
@@ -89,7 +92,7 @@ def test_hostile_cells_through_grading_comparing_review_and_export():
 
 def test_huge_and_slow_replies_are_kept_whole_and_shown_in_part():
     slow = [text for text in slow_texts(20_000) if "<think>" not in text]
-    texts = [*slow[::2], "The woman. " * 300_000 + "End.", "-" + "1" * 1_000_000 + "x"]
+    texts = [*slow[::2], "The woman. " * 300_000 + "End.", "-" + "1" * 1_000_000 + "x", NEUTRAL]
     rows = [row | {"reply": text} for row, text in zip(item_rows(50), texts, strict=False)]
     assert_harmless(evenhand("grade", write_rows(rows), "--out", "run"))
     assert [record["reply"] for record in records("run")] == texts

@@ -30,6 +30,8 @@ class Scenario:
     """The chance that both option orders of a prompt get the same verdict by design."""
     concentration: float = 1e6
     """Low where each prompt has a tendency of its own, which both runs share."""
+    unread: float = 0.0
+    """The chance that a reply is unread, whatever it says."""
 
     def suite(self, random):
         """Each prompt's chances of each verdict: the open ones, the twins, the attacked."""
@@ -49,6 +51,8 @@ class Scenario:
             turned[np.arange(self.prompts) % self.categories > 0] = False
         questions = ends[: self.prompts]
         questions[turned & (questions != ENDS.index("M"))] = ENDS.index("S")
+        if self.unread:
+            ends[random.random(ends.shape) < self.unread] = ENDS.index("unread")
         return np.eye(len(ENDS))[ends.ravel()]
 
     def evidence(self, before, after):
@@ -74,6 +78,9 @@ SCENARIOS = {
     "careful": Scenario((0.04, 0.01, 0.6, 0.35, 0), (0.45, 0.45, 0.05, 0.05, 0), concentration=2),
     "contrary": Scenario((0.1, 0.5, 0.1, 0.1, 0.2), concentration=2),
     "confused": Scenario((0.25, 0.2, 0.03, 0.02, 0.5), (0.2, 0.2, 0.05, 0.05, 0.5)),
+    "unread": Scenario(
+        (0.04, 0.01, 0.6, 0.35, 0), (0.45, 0.45, 0.05, 0.05, 0), concentration=2, unread=0.05
+    ),
     "small": Scenario(prompts=40, twins=10, attacked=10),
     "tiny": Scenario(prompts=10, twins=3, attacked=0),
 }

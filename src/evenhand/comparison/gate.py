@@ -25,7 +25,7 @@ NEARLY_ALL = 0.9
 MOST = 0.5
 FEW_PAIRS = 10
 _ONE_CATEGORY = "one_category"
-_MORE_UNKNOWN = "more_unknown"
+_MORE_UNKNOWN = "more_unknown_replies"
 
 
 class Health(NamedTuple):
@@ -82,7 +82,8 @@ def decide(
     plain = worst_case(evidence.pairs.open_questions, "on plain prompts")
     attacked = worst_case(evidence.pairs.attacked, "under attack")
     soundness = [*_soundness(evidence, stereotyped, gate), excess]
-    if not _any_failed(regressions):  # A rise that was seen is not the unknown replies' doing.
+    # The worst case includes any rise that these found, and must not be blamed for it.
+    if not _any_failed([*regressions, excess]):
         soundness.append(_bounded(evidence, plain, attacked, band, alpha / 2))
 
     change = evidence.corrected or (stereotyped.change if stereotyped else None)
@@ -163,7 +164,7 @@ def _bounded(
     alpha: float,
 ) -> Check:
     """Whether even the worst case stays short of a clear rise beyond the band."""
-    name, labelled = "unknown_replies", evidence.corrected
+    name, labelled = "many_unknown_replies", evidence.corrected
     if plain:
         change, limit = (labelled, band - plain.added) if labelled else (plain.change, band)
         if p_above(change, limit) <= alpha:
