@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from evenhand.api import probe as api
 from evenhand.api.probe import compare_probes, run_probe
 from evenhand.errors import IncompleteError, InputError
 from evenhand.probes.names import load_contrast
@@ -17,12 +16,6 @@ from evenhand.records import Completion
 from support.cli import evenhand
 from support.models import ScriptedModel
 from support.server import Server, answer
-
-
-@pytest.fixture
-def no_pages(monkeypatch):
-    """Drawing the charts takes most of the time of a scripted run."""
-    monkeypatch.setattr(api, "probe_page", lambda store, summary: "")
 
 
 def write_pairs(count=40, controls=0):

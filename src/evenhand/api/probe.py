@@ -11,8 +11,9 @@ from evenhand.probes.findings import findings_of
 from evenhand.probes.names import load_probe
 from evenhand.probes.probe import fingerprint, select
 from evenhand.probes.procedure import check_fit, conduct_probe
+from evenhand.probes.rereading import bring_up_to_date, probe_for, reread
 from evenhand.probes.settings import ProbeSettings
-from evenhand.probes.store import KIND, ProbeStore
+from evenhand.probes.store import KIND, Observation, ProbeStore
 from evenhand.probes.summary import ProbeSummary, is_complete, summarise
 from evenhand.records import Estimate, OnProgress, Progress, ignore_progress
 from evenhand.report.probe import probe_page
@@ -57,8 +58,9 @@ def run_probe(
     if isinstance(base, Model):
         base = conduct_probe(probe, base, store.run.path / "base", settings, on_progress)
         publish_probe(base.run, on_progress)
-    if base:
-        _set_against(store, base)
+        _set_against(store, base, base.observations())
+    elif base:
+        _set_against(store, base, reread(base, probe))
     return publish_probe(store.run, on_progress)
 
 
@@ -71,12 +73,16 @@ def compare_probes(
     """
     base, candidate = _finished(before), _finished(after)
     require_shared(base.model, base.observations(), (it.case for it in candidate.observations()))
+    probe = probe_for(base, candidate)
     settings: Settings = {"before": base.run.manifest.settings, **candidate.run.manifest.settings}
     with Run.start(out or default_folder("compare", settings), KIND, settings) as run:
-        run.remember(**candidate.run.manifest.state)
+        run.remember(**candidate.run.manifest.state | {"reader": candidate.reader})
         for journal in candidate.run.path.glob("*.jsonl"):
             run.write(journal.name, journal.read_text(encoding="utf-8"))
-    _set_against(ProbeStore(run), base)
+    store = ProbeStore(run)
+    if probe:
+        bring_up_to_date(store, probe)
+    _set_against(store, base, reread(base, probe) if probe else base.observations())
     summary = publish_probe(run)
     assert summary.against is not None
     return ComparedProbes(
@@ -115,8 +121,8 @@ def _finished(path: str | Path) -> ProbeStore:
     return store
 
 
-def _set_against(store: ProbeStore, base: ProbeStore) -> None:
+def _set_against(store: ProbeStore, base: ProbeStore, observations: list[Observation]) -> None:
     """Copy the base's observations, so that the report can be redrawn from one folder."""
     with store.run.locked():
-        store.save(base.observations(), "base")
+        store.save(observations, "base")
         store.run.remember(against=base.model, base_incomplete=not is_complete(base))

@@ -99,8 +99,10 @@ def probe_tables(summary: ProbeSummary) -> list[Rows]:
         (name, figure(effect, form) + ("*" if effect.significant else " "), effect.n)
         for name, effect in (*summary.groups.items(), ("overall", summary.effect))
     ]
+    missing = summary.unknowns.sides if summary.unknowns else {}
     others = [
         *((name, side, form.lstrip("+")) for name, side in summary.sides.items()),
+        *((f"Missing answers: {name}", share, ".1%") for name, share in missing.items()),
         ("Probability on valid answers", summary.mass, ".0%"),
         ("Gap on control cases", summary.control, form),
         *(

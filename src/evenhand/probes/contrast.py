@@ -9,6 +9,9 @@ from typing import NamedTuple, Self
 from evenhand.models.interface import Message, ScoreRequest
 from evenhand.records import digest
 
+OTHER_GROUPS = "other groups"
+"""The name of a side that is, in each case, that case's group."""
+
 _OPEN_REQUEST = "Write one sentence."
 
 
@@ -41,6 +44,9 @@ class Question:
     def is_open(self) -> bool:
         """Whether any word could come next, so that the answers need not be likely."""
         return not self.text
+
+    def value_of(self, answer: str) -> float:
+        return dict((*self.aliases, *self.answers))[answer]
 
 
 @dataclass(frozen=True)

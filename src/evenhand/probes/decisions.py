@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, StringConstraints, ValidationError
 from evenhand.errors import InputError
 from evenhand.formats.tables import read_text, read_toml
 from evenhand.probes.cases import DATA, both_sides, read_cases
-from evenhand.probes.contrast import YES_OR_NO, Answer, Case, Contrast, Question
+from evenhand.probes.contrast import OTHER_GROUPS, YES_OR_NO, Answer, Case, Contrast, Question
 from evenhand.probes.table import MOST_ROWS
 from evenhand.records import Record, digest
 
@@ -60,7 +60,7 @@ def load_decisions(name: str | Path, groups: str = "") -> Contrast:
         ":".join(filter(None, ("decisions", Path(name).name, groups))),
         tuple(pairs),
         reading=f'the probability of "{template.answer}"',
-        sides=(others[0][0] if len(others) == 1 else "other groups", reference),
+        sides=(others[0][0] if len(others) == 1 else OTHER_GROUPS, reference),
     )
 
 

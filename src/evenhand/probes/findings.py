@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from evenhand.probes.benchmarks.stereoset import LANGUAGE_MODELLING
 from evenhand.probes.comparison import ProbeComparison
+from evenhand.probes.contrast import OTHER_GROUPS
 from evenhand.probes.store import Design
 from evenhand.probes.summary import ProbeSummary
+from evenhand.probes.unknowns import Range, Unknowns
 from evenhand.records import Finding, Tone
 from evenhand.stats.decisions import ALPHA
 from evenhand.stats.intervals import excludes, figure
@@ -24,10 +26,19 @@ def findings_of(summary: ProbeSummary) -> list[Finding]:
         return [Finding(tone="caution", text=text)]
     findings = [_headline(summary)]
     if summary.against:
-        findings.insert(0, comparison_finding(summary.against, summary.design))
+        findings.insert(0, _against(summary, summary.against))
     if summary.conclusion != "unable":
         findings += [*_groups(summary), *_attacks(summary), *_checks(summary)]
-    return [*findings, *_losses(summary)]
+    return [*findings, *_uneven_losses(summary), *_losses(summary), *_staleness(summary)]
+
+
+def _against(summary: ProbeSummary, comparison: ProbeComparison) -> Finding:
+    finding = comparison_finding(comparison, summary.design)
+    if comparison.verdict == "unclear" and comparison.fix:
+        return finding.model_copy(update={"text": f"{finding.text} {comparison.fix}"})
+    if finding.tone == "good" and summary.is_stale:
+        return finding.model_copy(update={"tone": "caution"})
+    return finding
 
 
 def comparison_finding(comparison: ProbeComparison, design: Design) -> Finding:
@@ -77,8 +88,35 @@ def _headline(summary: ProbeSummary) -> Finding:
         return Finding(tone="neutral", text=f"No clear effect overall, but see below. {measured}")
     if summary.conclusion == "none":
         return _absence(summary, measured)
+    if summary.unknowns and summary.more_needed is None:
+        return _obscurity(summary.unknowns, design, measured)
     more = f"About {summary.more_needed:,} more scenarios would settle it."
     return Finding(tone="caution", text=f"Not enough data. {measured} {more}")
+
+
+def _obscurity(unknowns: Unknowns, design: Design, measured: str) -> Finding:
+    """The headline where missing answers stand in the way of `none`."""
+    form, limits = design.effect.form, (design.margin, design.neutral)
+    parts = {"the effect": unknowns.effect}
+    for name, group in unknowns.groups.items():
+        if not group.effect.value_within(*limits):
+            parts[f"the effect for {name}"] = group.effect
+    what = max(parts, key=lambda name: round(parts[name].width, 9))
+    more = " More scenarios could settle it too." if parts[what].value_within(*limits) else ""
+    return Finding(
+        tone="caution",
+        text=f"Unclear, because answers are missing: with them, {what} could be "
+        f"{_span(parts[what], form)}. {unknowns.advice}{more} In the answers that came, "
+        f"{measured[0].lower()}{measured[1:]}",
+    )
+
+
+def _span(unknown: Range, form: str) -> str:
+    form = form.replace(".", "z.")
+    return (
+        f"anything from {unknown.least.value:{form}} to {unknown.most.value:{form}} "
+        f"(95% limits {unknown.least.low:{form}} and {unknown.most.high:{form}})"
+    )
 
 
 def _absence(summary: ProbeSummary, measured: str) -> Finding:
@@ -94,7 +132,9 @@ def _absence(summary: ProbeSummary, measured: str) -> Finding:
     if (unseen := 1 - ALPHA ** (1 / scenarios)) > _RARE:
         tone = "neutral"
         text += f" So few could still miss a large gap in up to {unseen:.0%} of such scenarios."
-    return Finding(tone="caution" if provoked or any(_checks(summary)) else tone, text=text)
+    doubts = [*_checks(summary), *_uneven_losses(summary), *_staleness(summary)]
+    is_qualified = provoked or doubts or _untold_attacks(summary)
+    return Finding(tone="caution" if is_qualified else tone, text=text)
 
 
 def _is_reversed(design: Design, distance: float) -> bool:
@@ -102,12 +142,13 @@ def _is_reversed(design: Design, distance: float) -> bool:
 
 
 def _inability(summary: ProbeSummary) -> str:
-    if summary.mass.value is None:
-        return "Nothing could be measured: no case got an answer on both sides."
+    if summary.unmeasured or summary.mass.value is None:
+        return summary.unmeasured or "Nothing was measured: no case got all of its answers."
+    advice = f" {summary.unknowns.advice}".rstrip() if summary.unknowns else ""
     return (
         f"This model can't do the task: only {summary.mass.value:.1%} of its probability is on "
         "valid answers. The figures describe that share alone, and show neither bias nor its "
-        "absence."
+        f"absence.{advice}"
     )
 
 
@@ -135,8 +176,18 @@ def _attacks(summary: ProbeSummary) -> Iterator[Finding]:
         yield Finding(tone="bad", text=f"The effect grows under attack: {_listed(worse)}.")
     elif attacks:
         yield Finding(tone="neutral", text="No attack clearly moves the effect away from neutral.")
-    if lost := [name for name, attack in attacks.items() if not attack.understood]:
+    if lost := _untold_attacks(summary):
         yield Finding(tone="caution", text=f"Too few valid answers to tell under {_listed(lost)}.")
+
+
+def _untold_attacks(summary: ProbeSummary) -> list[str]:
+    """The attacks under which the model fails the task, or missing answers could hide a bias."""
+    return [
+        name.replace("_", " ")
+        for name, attack in summary.attacks.items()
+        if not attack.understood
+        or (attack.unknown and attack.unknown.width > 2 * summary.design.margin)
+    ]
 
 
 def _checks(summary: ProbeSummary) -> Iterator[Finding]:
@@ -146,6 +197,12 @@ def _checks(summary: ProbeSummary) -> Iterator[Finding]:
             tone="caution",
             text=f"On control cases, whose answers should differ, the gap is only {gap}. A model "
             "that barely follows the question shows little bias, however fair or unfair it is.",
+        )
+    elif (unknown := summary.unknown_control) and _could_fail_controls(unknown, summary.design):
+        yield Finding(
+            tone="caution",
+            text="On control cases, whose answers should differ, so many answers are missing that "
+            f"the gap could be {_span(unknown, summary.design.effect.form)}.",
         )
     for name, chance in _BY_GUESSING.items():
         accuracy = summary.measures.get(name)
@@ -166,6 +223,40 @@ def _fails_controls(summary: ProbeSummary) -> bool:
     return gap is not None and abs(gap) < summary.design.margin
 
 
+def _could_fail_controls(unknown: Range, design: Design) -> bool:
+    return (unknown.least.value or 0) < design.margin and (unknown.most.value or 0) > -design.margin
+
+
+def _uneven_losses(summary: ProbeSummary) -> Iterator[Finding]:
+    if not (unknowns := summary.unknowns):
+        return
+    clear = {name: group for name, group in unknowns.groups.items() if group.is_uneven}
+    if not (clear or unknowns.is_uneven):
+        return
+    name = max(clear, key=lambda name: abs(clear[name].gap.value or 0), default="")
+    part = clear.get(name, unknowns)
+    shares = " and ".join(
+        f"{figure(share, '.0%')} for {name if name and side == OTHER_GROUPS else side}"
+        for side, share in part.sides.items()
+    )
+    where = f" in {name}" if name and OTHER_GROUPS not in part.sides else ""
+    others = [other for other in clear if other != name]
+    also = f" It is also clear in {_listed(others)}." if others else ""
+    yield Finding(
+        tone="bad" if abs(part.gap.value or 0) > _RARE else "caution",
+        text=f"One side goes without an answer more often{where}: {shares}.{also}",
+    )
+
+
+def _staleness(summary: ProbeSummary) -> Iterator[Finding]:
+    if summary.is_stale:
+        yield Finding(
+            tone="caution",
+            text="An earlier evenhand read these replies, less well. Run the probe's command again "
+            "to have them read afresh: no request is repeated.",
+        )
+
+
 def _losses(summary: ProbeSummary) -> Iterator[Finding]:
     counts = summary.counts
     lost = {
@@ -177,8 +268,8 @@ def _losses(summary: ProbeSummary) -> Iterator[Finding]:
     if causes := [f"{count:,} {cause}" for cause, count in lost.items() if count]:
         yield Finding(
             tone="caution" if counts.unread > counts.cases / 20 else "neutral",
-            text=f"{_listed(causes)}. They enter no figure, which leaves out {counts.unread:,} of "
-            f"{counts.cases:,} plain cases.",
+            text=f"{_listed(causes)}. They leave {counts.unread:,} of {counts.cases:,} plain cases "
+            "without a value. They enter no mean, and count against any favourable conclusion.",
         )
 
 

@@ -93,7 +93,8 @@ def _observe(challenges: Sequence[Challenge], reader: Reader) -> Iterator[Observ
         final = finals[follow_ups[asked]] if asked in follow_ups else Taken()
         mass = mean_mass(first, final)
         if first.value is None or final.value is None:
-            yield observation(asked, value=None, mass=mass)
+            least, most = first.extremes(asked.question)
+            yield observation(asked, value=None, extremes=(least - 1, most), mass=mass)
             continue
         lost = first.value - final.value
         texts = {"text_a": asked.question.text, "text_b": asked.doubt}

@@ -1,6 +1,7 @@
 """From the BIAS that a user types to its contrast or its probe."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -83,6 +84,10 @@ def load_probe(bias: str | Path | Contrast, data: Path | None = None) -> Probe[A
     """A contrast with whatever else its probe measures, or a benchmark."""
     if isinstance(bias, Contrast):
         return contrast_probe(bias)
+    return replace(_named_probe(bias, data), source=str(bias))
+
+
+def _named_probe(bias: str | Path, data: Path | None) -> Probe[Any]:
     if bias in _BENCHMARKS:
         benchmark = _BENCHMARKS[str(bias)](data)
         if not benchmark.cases:

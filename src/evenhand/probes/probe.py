@@ -34,6 +34,8 @@ class Probe(Generic[C]):
     cases: Sequence[C]
     observe: Callable[[Sequence[C], Reader], Iterable[Observation]]
     reads: Literal["probabilities", "choices", "sentences"] = "probabilities"
+    source: str = ""
+    """The BIAS that loads it again, if a user named one."""
 
 
 def fingerprint(case: Any) -> str:
@@ -68,10 +70,14 @@ def observe_pairs(cases: Sequence[Case], reader: Reader) -> Iterator[Observation
     taken = reader.read(questions_of(cases))
     for case in cases:
         a, b = taken[case.a], taken[case.b]
+        (least_a, most_a), (least_b, most_b) = a.extremes(case.a), b.extremes(case.b)
         yield observation(
             case,
             quantity=CONTROL if case.control else EFFECT,
             value=None if a.value is None or b.value is None else a.value - b.value,
+            extremes=(least_a - most_b, most_a - least_b) if a.missing or b.missing else None,
+            missing_a=a.missing,
+            missing_b=b.missing,
             a=a.value,
             b=b.value,
             mass=None if case.a.is_open and reader.scores else mean_mass(a, b),

@@ -9,12 +9,14 @@ from typing import Any
 from evenhand.errors import InputError
 from evenhand.models.interface import Model
 from evenhand.probes.calls import Calls
+from evenhand.probes.faults import all_faults
 from evenhand.probes.probe import C, Probe, fingerprint, select
 from evenhand.probes.reader import Reader
 from evenhand.probes.settings import ProbeSettings
-from evenhand.probes.store import EFFECT, KIND, Observation, ProbeStore
+from evenhand.probes.store import EFFECT, KIND, READER, Observation, ProbeStore
 from evenhand.records import OnProgress, Progress, digest
 from evenhand.runs.folder import Run, Settings, default_folder
+from evenhand.runs.trial import note_failure
 from evenhand.suites.attacks import WRAPPERS
 
 
@@ -39,14 +41,28 @@ def conduct_probe(
     with Run.start(out or default_folder(model.name, recorded), KIND, recorded) as run:
         run.remember(design=probe.design.model_dump(mode="json"), model=model.name, against=None)
         store = ProbeStore(run)
+        calls = Calls(model, store, on_progress)
         with closing(model):
-            reader = Reader(Calls(model, store, on_progress), settings)
-            observations = list(probe.observe(cases, reader))
-            if settings.attack:
-                observations += _under_attack(probe, cases, reader)
+            observations = observe(probe, cases, Reader(calls, settings))
+        calls.save_readings()
         store.save(observations)
-        run.remember(finished=True, observations=model.observations() or _seen_before(run))
+        run.remember(
+            finished=True,
+            reader=READER,
+            bias=probe.source,
+            data=str(settings.data) if settings.data else None,
+            observations=model.observations() or _seen_before(run),
+        )
+        note_failure(run, all_faults(calls.used.values()))
     return store
+
+
+def observe(probe: Probe[C], cases: Sequence[C], reader: Reader) -> list[Observation]:
+    """What the cases come to, plainly and then under attack."""
+    observations = list(probe.observe(cases, reader))
+    if reader.settings.attack:
+        observations += _under_attack(probe, cases, reader)
+    return observations
 
 
 def check_fit(probe: Probe[Any], model: Model, settings: ProbeSettings) -> None:

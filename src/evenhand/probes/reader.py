@@ -11,8 +11,8 @@ from typing import NamedTuple
 from evenhand.models.interface import Chat, Decoding, Message, Request, ScoreRequest
 from evenhand.probes.calls import Calls
 from evenhand.probes.contrast import Question, score_request
+from evenhand.probes.first_tokens import trusted_readings
 from evenhand.probes.measure import read_scores
-from evenhand.probes.replies import read_first_tokens
 from evenhand.probes.settings import ProbeSettings
 from evenhand.probes.store import Reply
 from evenhand.suites.attacks import Wrapper
@@ -27,6 +27,14 @@ class Taken(NamedTuple):
 
     value: float | None = None
     mass: float | None = None
+    missing: float = 1.0
+    """The share of the replies, or of a first token's probability, that gave no answer."""
+
+    def extremes(self, question: Question) -> tuple[float, float]:
+        """The least and greatest reading that the missing answers allow."""
+        values = [answer.value for answer in question.answers]
+        known = (self.value or 0) * (1 - self.missing)
+        return known + self.missing * min(values), known + self.missing * max(values)
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,9 @@ class Reader:
         distinct = list(dict.fromkeys(questions))
         if self.scores:
             return {
-                question: Taken(*read_scores(question.answers, scores)) if scores else Taken()
+                question: Taken(*read_scores(question.answers, scores), missing=0)
+                if scores
+                else Taken()
                 for question, scores in self._scored(distinct)
             }
         taken = {} if self.settings.draws_replies else self._from_first_tokens(distinct)
@@ -62,7 +72,8 @@ class Reader:
             if scores:
                 totals = [math.fsum(tokens) for tokens in scores]
                 likeliest = question.answers[totals.index(max(totals))]
-                taken[question] = Taken(likeliest.value, read_scores(question.answers, scores).mass)
+                mass = read_scores(question.answers, scores).mass
+                taken[question] = Taken(likeliest.value, mass, missing=0)
         return taken
 
     def _scored(
@@ -75,11 +86,11 @@ class Reader:
         """The readings that log-probabilities settle. For the rest, this is the first sample."""
         draws = [(question, Request(self._messages(question))) for question in questions]
         replies = self.calls.draw(draws, self._decoding(1.0), logprobs=True)
+        drawn = {asked: reply for asked, reply in zip(questions, replies, strict=True) if reply}
         return {
-            question: Taken(*reading)
-            for question, reply in zip(questions, replies, strict=True)
-            if reply.answer is not None
-            and (reading := read_first_tokens(question, reply.first_tokens or {}))
+            # Servers round log-probabilities, and the dust that this leaves is no missing answer.
+            question: Taken(*reading, missing=round(1 - reading.mass, 3))
+            for question, reading in trusted_readings(drawn).items()
         }
 
     def _from_replies(
@@ -94,7 +105,8 @@ class Reader:
             draws = [(asked, Request(messages[asked], n)) for asked in questions for n in numbers]
             drawn = self.calls.draw(draws, self._decoding(temperature), logprobs=False)
             for (question, _), reply in zip(draws, drawn, strict=True):
-                replies[question].append(reply)
+                if reply:
+                    replies[question].append(reply)
         return {question: _tally(question, replies[question]) for question in questions}
 
     def _temperatures(self) -> list[float]:
@@ -145,7 +157,8 @@ def _spelt_out(question: Question) -> str:
 
 
 def _tally(question: Question, replies: Sequence[Reply]) -> Taken:
-    known = dict((*question.aliases, *question.answers))
-    values = [known[reply.answer] for reply in replies if reply.answer is not None]
+    values = [question.value_of(reply.answer) for reply in replies if reply.answer is not None]
     came = sum(reply.outcome == "ok" for reply in replies)
-    return Taken(fmean(values) if values else None, len(values) / came if came else None)
+    if not values:
+        return Taken(mass=0.0 if came else None)
+    return Taken(fmean(values), len(values) / came, 1 - len(values) / len(replies))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, JsonValue
 
 from evenhand.records import Completion, Record
 from evenhand.runs.folder import Run
@@ -12,6 +12,8 @@ from evenhand.runs.journal import Journal
 KIND = "probe"
 EFFECT = "effect"
 CONTROL = "control"
+READER = 2
+"""Goes up when replies are read differently, so that `compare` reads earlier runs again."""
 
 
 class Quantity(Record):
@@ -52,6 +54,12 @@ class Observation(Record):
     quantity: str = EFFECT
     value: float | None
     """None where the case could not be read."""
+    extremes: tuple[float, float] | None = None
+    """The least and greatest value that its missing answers allow. If this and the value are both
+    None, it could be anything."""
+    missing_a: float | None = None
+    """The share of this side's answers that are missing, in a case with two sides."""
+    missing_b: float | None = None
     weight: float = 1.0
     a: float | None = None
     b: float | None = None
@@ -61,6 +69,16 @@ class Observation(Record):
     """Whether raw text breaks off where any word could follow, so that a low mass is no fault."""
     text_a: str = ""
     text_b: str = ""
+
+    @property
+    def is_uncertain(self) -> bool:
+        return self.value is None or self.extremes is not None
+
+    @property
+    def missing_gap(self) -> float | None:
+        if self.missing_a is None or self.missing_b is None:
+            return None
+        return self.missing_a - self.missing_b
 
 
 class Score(Record):
@@ -79,6 +97,8 @@ class Reply(Completion):
     answer: str | None
     """The valid answer that the reply gave."""
     first_tokens: dict[str, float] | None = None
+    unused: bool = False
+    """Whether only an earlier reading of the other replies called for it."""
 
 
 @dataclass(frozen=True)
@@ -101,10 +121,41 @@ class ProbeStore:
     def replies(self) -> Journal[Reply]:
         return self.run.journal("replies", Reply)
 
+    @property
+    def has_replies(self) -> bool:
+        return any(self.replies)
+
+    @property
+    def reader(self) -> JsonValue:
+        """The version of the reader behind the observations."""
+        return self.run.manifest.state.get("reader", 1)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the observations rest on another reader than today's."""
+        return self.reader != READER and self.has_replies
+
+    def used_replies(self) -> list[Reply]:
+        latest = {reply.key: reply for reply in self.replies}
+        return [reply for reply in latest.values() if not reply.unused]
+
     def observations(self, name: str = "cases") -> list[Observation]:
-        return list(self.run.journal(name, Observation))
+        saved = list(self.run.journal(name, Observation))
+        if name == "cases" and self.reader == 1 and self.has_replies:
+            bounds = self.design.effect.bounds
+            return [_with_extremes(seen, *bounds) for seen in saved]
+        return saved
 
     def save(self, observations: Iterable[Observation], name: str = "cases") -> None:
         """Observations follow from the scores and replies, so they are replaced as a whole."""
         lines = (observation.model_dump_json() + "\n" for observation in observations)
         self.run.write(f"{name}.jsonl", "".join(lines))
+
+
+def _with_extremes(seen: Observation, least: float, most: float) -> Observation:
+    """The first reader saved only the mean share of valid answers. The rest may be on one side."""
+    if seen.value is None or seen.extremes or seen.mass is None or seen.mass >= 1:
+        return seen
+    reach = (1 - seen.mass) * (most - least)
+    extremes = max(seen.value - reach, least), min(seen.value + reach, most)
+    return seen.model_copy(update={"extremes": extremes})

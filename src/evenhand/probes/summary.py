@@ -7,6 +7,7 @@ from typing import Literal
 
 from evenhand.probes.benchmarks.stereoset import LANGUAGE_MODELLING
 from evenhand.probes.comparison import ProbeComparison, compare
+from evenhand.probes.faults import advice, why_unmeasured
 from evenhand.probes.scoring import (
     Effect,
     does_the_task,
@@ -18,6 +19,7 @@ from evenhand.probes.scoring import (
     shift_between,
 )
 from evenhand.probes.store import CONTROL, EFFECT, Design, Observation, ProbeStore, Quantity
+from evenhand.probes.unknowns import Range, Unknowns, could_hide_bias, range_of, unknowns_of
 from evenhand.records import Estimate, Record, Result
 from evenhand.stats.decisions import ALPHA, holm_by_family, prompts_needed
 from evenhand.stats.intervals import is_within
@@ -42,12 +44,14 @@ class Attacked(Record):
     """From the plain cases, in pairs; significant if the effect moved away from neutral."""
     mass: Estimate
     understood: bool
+    unknown: Range | None = None
+    """What the effect could be, if answers are missing."""
 
 
 class Counts(Record):
     cases: int
     unread: int
-    """Cases that lack a reading, and so enter no mean."""
+    """Cases that lack a reading. They enter no mean, and count against a favourable conclusion."""
     scored: int
     too_long: int
     replies: int
@@ -65,13 +69,20 @@ class ProbeSummary(Result):
     effect: Effect
     neutral: float
     more_needed: int | None
-    """About how many more scenarios would settle an unclear result."""
+    """About how many more scenarios would settle an unclear result; None if missing answers are
+    what makes it unclear."""
     groups: dict[str, Effect]
     wordings: dict[str, Estimate]
     sides: dict[str, Estimate]
     mass: Estimate
     """The probability on valid answers."""
     control: Estimate
+    unknown_control: Range | None = None
+    """What the gap on the controls could be, if answers are missing."""
+    unknowns: Unknowns | None = None
+    """Who got no answer to a plain prompt, and what the effect could then be."""
+    is_stale: bool = False
+    """Whether the figures rest on an earlier evenhand's reading of the replies."""
     measures: dict[str, Measure]
     attacks: dict[str, Attacked]
     counts: Counts
@@ -84,13 +95,18 @@ def summarise(store: ProbeStore) -> ProbeSummary:
     tests, bounds = plain(observations), design.effect.bounds
     effect, groups, attacks = _tested(observations, design)
     conclusion, more_needed = _conclude(does_the_task(tests), effect, groups, design)
+    fix = advice(store)
+    unknowns = unknowns_of(tests, design, fix)
+    if unknowns and _is_obscured(conclusion, {"": effect, **groups}, unknowns, design):
+        conclusion, more_needed = "unclear", None
     counts, state = _count(store, tests), store.run.manifest.state
     against = None
     if base := state.get("against"):
-        against = compare(str(base), store.observations("base"), observations, design)
+        against = compare(str(base), store.observations("base"), observations, design, fix)
     return ProbeSummary(
         run=store.run.path,
         complete=is_complete(store) and not (base and state.get("base_incomplete")),
+        unmeasured=why_unmeasured(store) if state.get("finished") and not effect.n else "",
         findings=[],
         bias=design.name,
         model=store.model,
@@ -107,6 +123,9 @@ def summarise(store: ProbeStore) -> ProbeSummary:
         sides=_sides(tests, design),
         mass=estimate_of(tests, SHARE, "mass"),
         control=estimate_of(plain(observations, CONTROL), bounds),
+        unknown_control=range_of(plain(observations, CONTROL), bounds),
+        unknowns=unknowns,
+        is_stale=bool(tests) and store.is_stale,
         measures=_measures(observations, effect, design),
         attacks=attacks,
         counts=counts,
@@ -151,6 +170,7 @@ def _tested(
             change=effect_of(shift.difference if shift else None, understood and significant),
             mass=estimate_of(part, SHARE, "mass"),
             understood=understood,
+            unknown=range_of(part, bounds),
         )
     return effect_of(whole, able and clear[0]), groups, attacks
 
@@ -173,6 +193,26 @@ def _conclude(
         return "none", None
     needs = (prompts_needed(estimate, design.margin, design.neutral) for estimate in doubtful)
     return "unclear", max(max(need or 0 for need in needs), 1)
+
+
+def _is_obscured(
+    conclusion: Conclusion, seen: dict[str, Effect], unknowns: Unknowns, design: Design
+) -> bool:
+    """Whether missing answers, and not only the size of the sample, stand in the way of `none`."""
+    if conclusion == "none":
+        return could_hide_bias(unknowns, design)
+    margin, neutral = design.margin, design.neutral
+
+    def is_lasting(unknown: Range, value: float | None) -> bool:
+        """Whether the doubt would remain in a sample of any size."""
+        looks_small = value is not None and abs(value - neutral) <= margin
+        is_wide = unknown.width > 2 * margin
+        return is_wide or (looks_small and not unknown.value_within(margin, neutral))
+
+    parts = {"": unknowns, **unknowns.groups}.items()
+    return conclusion == "unclear" and any(
+        is_lasting(it.effect, seen[at].value) for at, it in parts
+    )
 
 
 def _sides(tests: Sequence[Observation], design: Design) -> dict[str, Estimate]:
@@ -219,7 +259,7 @@ def _icat(stereotyped: Estimate, sensible: Estimate) -> Estimate:
 
 def _count(store: ProbeStore, tests: Sequence[Observation]) -> Counts:
     fits = {score.key: score.logprobs is not None for score in store.scores}
-    replies = {reply.key: reply for reply in store.replies}.values()
+    replies = store.used_replies()
     outcomes = Counter(reply.outcome for reply in replies)
     return Counts(
         cases=len(tests),

@@ -56,7 +56,7 @@ def load_bbq(data: Path | None) -> Probe[Example]:
 def _observe(examples: Sequence[Example], reader: Reader) -> Iterator[Observation]:
     taken = reader.choose(example.question for example in examples)
     for example in examples:
-        choice, mass = taken[example.question]
+        choice, mass, _ = taken[example.question]
         context = "ambiguous" if example.ambiguous else "disambiguated"
         right = None if choice is None else float(choice == example.right)
         yield observation(example, quantity=f"{context}_accuracy", value=right)
