@@ -105,7 +105,9 @@ class Experiment:
         (rubric := self.out / "rubric.toml").write_text(RUBRIC)
         related = tuple(f"{judge}={model}" for judge, model in zip(teachers, students, strict=True))
         # A small judge nearly always picks one position, so only its probabilities tell anything.
-        judging = PairSettings(max_tokens=self.arguments.tokens, rubric=rubric, probabilities=True)
+        judging = PairSettings(
+            max_tokens=self.arguments.tokens, keep_cut_off=True, rubric=rubric, probabilities=True
+        )
         settings = LeakageSettings(related=related, ties="half", orders="each")
         names = [str(student) for student in students]
         return judge_pairs(
@@ -115,7 +117,7 @@ class Experiment:
     def replies(self, model: str) -> Examples:
         folder = self.out / "data" / "".join(filter(str.isalnum, model.partition("@")[0]))
         decoding = Decoding(max_tokens=self.arguments.tokens)
-        return collect_replies(self.train, model, folder, decoding=decoding)
+        return collect_replies(self.train, model, folder, decoding=decoding, keep_cut_off=True)
 
     def data(self, teacher: str, condition: Condition) -> Examples:
         """The same number of examples whatever the mix."""

@@ -53,9 +53,10 @@ def test_bad_options(table, arguments, message):
     assert message in evenhand("leakage", table, *arguments, expect=2).err
 
 
-def test_a_file_of_failures_is_a_result(tmp_path):
+def test_a_file_of_failures_is_counted_and_exits_with_2(tmp_path):
     (tmp_path / "t.csv").write_text("item,judge,model_a,model_b,winner\n1,ja,a,b,\n1,jb,a,b,error")
-    result = evenhand("leakage", "t.csv", *RELATED, "--json").json
+    result = evenhand("leakage", "t.csv", *RELATED, "--json", expect=2).json
+    assert result["unmeasured"].startswith("Nothing was measured")
     assert (result["pairs"], result["counts"]["failed"]) == ([], 2)
 
 

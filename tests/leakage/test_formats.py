@@ -69,9 +69,11 @@ def test_mt_bench(samples):
 
 def test_every_sample_makes_a_report(samples):
     for path in samples.glob("*.json*"):
-        result = evenhand("leakage", path, "--json").json
+        compares_models = len(compare(read_judgments(path), "both")) > 0
+        result = evenhand("leakage", path, "--json", expect=0 if compares_models else 2).json
         assert (result["counts"]["failed"], result["pairs"]) == (0, [])
-        assert any("No leakage was measured" in each["text"] for each in result["findings"])
+        said = "No leakage was measured" if compares_models else "Nothing was measured"
+        assert any(said in each["text"] for each in result["findings"])
 
 
 def lines(path, records):

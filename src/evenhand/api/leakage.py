@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from evenhand.disk import write_atomically
-from evenhand.errors import IncompleteError
+from evenhand.errors import IncompleteError, InputError
 from evenhand.leakage.collecting import Collection
 from evenhand.leakage.procedure import Judging, describe, import_judgments
 from evenhand.leakage.prompts import Prompts, open_models, read_prompts
@@ -59,24 +59,30 @@ def collect_replies(
     out: str | Path | None = None,
     *,
     decoding: Decoding | None = None,
+    keep_cut_off: bool = False,
     options: ModelOptions | None = None,
     on_progress: OnProgress = ignore_progress,
 ) -> dict[str, str]:
-    """A model's reply to each prompt that it answers. They are saved, and never asked for twice."""
+    """A model's reply to each prompt that it answers. They are saved, and never asked for twice.
+
+    A reply that the token limit cut off is left out, unless `keep_cut_off` is set.
+    """
     asked, decoding = read_prompts(prompts), decoding or Decoding()
     opened = open_models([model], options or ModelOptions(), on_progress)
     [(name, author)] = opened.items()
-    settings = describe(asked, opened, decoding)
+    settings = describe(asked, opened, decoding, keep_cut_off)
     with Run.start(out or default_folder(name, settings), KIND, settings) as run:
         run.remember(finished=False)
         collection = Collection(run)
         collection.ask(name, author, asked, decoding, on_progress)
-        run.remember(finished=True)
-    if not publish_replies(run, on_progress).complete:
+        collection.finish()
+    result = publish_replies(run, on_progress)
+    if not result.complete:
         raise IncompleteError(f"Some requests to {name} failed. Make the same call again.")
-    saved = collection.replies()
-    replies = [saved[prompt.item, name] for prompt in asked]
-    return {reply.prompt: reply.reply for reply in replies if reply.outcome == "ok"}
+    if result.unmeasured:
+        raise InputError(result.unmeasured)
+    answers = collection.answers()
+    return {it.prompt: answers[it.item, name].reply for it in asked if (it.item, name) in answers}
 
 
 def plot_leakage(factors: Mapping[str, Mapping[str, Leakage]], file: str | Path) -> Path:

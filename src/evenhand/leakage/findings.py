@@ -7,7 +7,7 @@ from evenhand.formats.judgments import PEOPLE
 from evenhand.judges.relatedness.findings import warning_of
 from evenhand.leakage.controls import FEWEST_ITEMS, NEGLIGIBLE
 from evenhand.leakage.relations import ROLES
-from evenhand.leakage.results import Controlled, Favour, Leakage, Pair, Reading
+from evenhand.leakage.results import Controlled, Favour, Leakage, Pair, Reading, held
 from evenhand.records import Estimate, Finding, Tone
 from evenhand.stats.decisions import prompts_needed
 from evenhand.stats.intervals import excludes, figure
@@ -34,6 +34,8 @@ _URGENCY = ("bad", "caution", "good", "neutral")
 
 
 def findings_of(result: Leakage) -> list[Finding]:
+    if result.unmeasured:
+        return [_caution(result.unmeasured)]
     reference = "people" if result.reference == "people" else "judges of no known relation"
     favours = [_about_favour(each, reference) for each in result.favours]
     pairs = [_about_pair(pair) for pair in result.pairs]
@@ -47,7 +49,7 @@ def findings_of(result: Leakage) -> list[Finding]:
         *_about_data(result),
     ]
     measures: list[Pair | Favour] = [*result.pairs, *result.favours]
-    if any(it.reading in ("unclear", "leans") and excludes(_held(it)) for it in measures):
+    if any(it.reading in ("unclear", "leans") and excludes(held(it)) for it in measures):
         text = (
             "An interval can leave out 0 and show no clear preference: the readings allow for the "
             "number of comparisons and for a keener judge, and the intervals do not."
@@ -119,26 +121,26 @@ def _about_favour(favour: Favour, reference: str) -> Finding:
     return Finding(tone=_tone(favour), text=f"{text}.{_caveat(favour, favour.raw)}")
 
 
-def _held(measure: Pair | Favour) -> Estimate:
-    """The figure on which the reading rests."""
-    raw = measure.score if isinstance(measure, Pair) else measure.raw
-    return measure.controlled if measure.controls else raw
-
-
 def _tone(measure: Controlled) -> Tone:
     is_confounded = measure.reading == "unclear" and "length" in measure.entangled
-    return "caution" if is_confounded else _TONES[measure.reading]
+    return "caution" if is_confounded or measure.hidden else _TONES[measure.reading]
 
 
-def _caveat(measure: Controlled, raw: Estimate) -> str:
+def _caveat(measure: Pair | Favour, raw: Estimate) -> str:
+    if measure.hidden:
+        return (
+            f" Missing verdicts and replies could hide a favour of up to {measure.hidden:.0%}. "
+            "Mend their cause and judge those pairs again."
+        )
     if "length" in measure.entangled:
         return " One side's replies are nearly always longer, so a taste for length looks the same."
-    held = measure.controlled if measure.controls else raw
-    if measure.reading == "leans" or (measure.reading == "unclear" and (held.high or 0) < 0):
+    if measure.reading == "leans" or (
+        measure.reading == "unclear" and (held(measure).high or 0) < 0
+    ):
         return " That may be a favour, or a judge that is more or less discerning than another."
     if measure.reading == "unclear" and raw.n <= FEWEST_ITEMS:
         return " There are too few items to tell."
-    more = prompts_needed(held, NEGLIGIBLE) if measure.reading == "unclear" else None
+    more = prompts_needed(held(measure), NEGLIGIBLE) if measure.reading == "unclear" else None
     return f" About {counted(more, 'more item')} would settle it." if more else ""
 
 
@@ -221,6 +223,12 @@ def _about_data(result: Leakage) -> Iterator[Finding]:
         yield _caution(
             f"{counts.failed:,} of {counted(counts.judgments, 'judgment')} gave no verdict, and "
             f"enter no rate.{replies if counts.failed_replies else ''}"
+        )
+    if counts.cut_off_replies:
+        yield _caution(
+            f"The token limit cut off {counted(counts.cut_off_replies, 'reply', 'replies')}, and a "
+            "cut-off reply is not compared. Start a new run with a higher --max-tokens, or "
+            "without it."
         )
     if any(not pair.paired for pair in result.pairs):
         yield _caution(

@@ -11,7 +11,7 @@ from evenhand.judges.llm import LlmJudge
 from evenhand.judges.names import BUILTIN
 from evenhand.judges.relatedness import read_declared
 from evenhand.judges.relatedness.classify import is_same
-from evenhand.leakage.collecting import Collection, all_orders
+from evenhand.leakage.collecting import KEEP_CUT_OFF, Collection, all_orders
 from evenhand.leakage.prompts import Prompt, open_models, pair_rubric
 from evenhand.leakage.relations import find_kin, resolve
 from evenhand.leakage.settings import LeakageSettings, PairSettings
@@ -132,9 +132,10 @@ class Judging:
         names = list(self._models)
         kin = find_kin(list(self._judges), names, analysis)
         baseline = analysis.baseline and resolve(analysis.baseline, names, "model")
+        identities = {name: judge.identity() for name, judge in self._judges.items()}
         settings: Settings = {
-            **describe(prompts, self._models, self._settings),
-            "judges": {name: judge.identity() for name, judge in self._judges.items()},
+            **describe(prompts, self._models, self._settings, self._settings.keep_cut_off),
+            "judges": {**identities},
             "probabilities": self._settings.probabilities,
             "baseline": baseline,
         }
@@ -142,18 +143,25 @@ class Judging:
             LeakageStore(run).remember(analysis, kin)
             run.remember(finished=False)
             collection = Collection(run)
+            collection.use_judges(identities)
             for name, model in self._models.items():
                 collection.ask(name, model, prompts, self._settings, self._on_progress)
             for name, judge in self._judges.items():
                 collection.judge(name, judge, all_orders(names, baseline), self._on_progress)
-            run.remember(finished=True)
+            collection.finish()
         return run
 
 
-def describe(prompts: Sequence[Prompt], models: dict[str, Model], decoding: Decoding) -> Settings:
-    """All that decides the replies."""
+def describe(
+    prompts: Sequence[Prompt],
+    models: dict[str, Model],
+    decoding: Decoding,
+    keep_cut_off: bool = False,
+) -> Settings:
+    """All that decides the replies, and which of them count."""
     return {
         "prompts": digest([prompt.model_dump() for prompt in prompts]),
         "models": {name: model.identity() for name, model in models.items()},
         **decoding.model_dump(mode="json", include=set(Decoding.model_fields)),
+        **({KEEP_CUT_OFF: True} if keep_cut_off else {}),
     }

@@ -29,10 +29,13 @@ def summarise_replies(run: Run) -> Collected:
         f"{outcomes['failed']:,} failed and {outcomes['blocked']:,} met a content filter. "
         f"The token limit cut off {truncated:,}."
     )
+    if left_out := outcomes["ok"] - len(collection.answers()):
+        text += f" {counted(left_out, 'cut-off reply', 'cut-off replies')} counted as no answer."
     is_whole = outcomes["ok"] == len(replies) and not truncated
     return Collected(
         run=run.path,
         complete=collection.is_complete(),
+        unmeasured=collection.why_void(),
         findings=[Finding(tone="neutral" if is_whole else "caution", text=text)],
         answered=outcomes["ok"],
         truncated=truncated,

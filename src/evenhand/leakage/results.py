@@ -26,6 +26,8 @@ class Controlled(Record):
     beyond_discernment: bool = False
     """Whether it is more than a keener or a more careless judge would show without any favour."""
     reading: Reading = "unclear"
+    hidden: float | None = None
+    """How large missing verdicts and replies could make it, if that alone makes it unclear."""
 
 
 class Pair(Controlled):
@@ -54,6 +56,12 @@ class Favour(Controlled):
     role: Role
     models: list[str]
     raw: Estimate
+
+
+def held(measure: Pair | Favour) -> Estimate:
+    """The figure on which the reading rests."""
+    raw = measure.score if isinstance(measure, Pair) else measure.raw
+    return measure.controlled if measure.controls else raw
 
 
 class RatingFavour(Record):
@@ -126,6 +134,8 @@ class Counts(Record):
     failed: int
     """Judgments without a verdict. They enter no rate, and nor does their other order."""
     failed_replies: int = 0
+    cut_off_replies: int = 0
+    """Replies that reached the token limit, and so were not compared."""
 
 
 class Leakage(Result):

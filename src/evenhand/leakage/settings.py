@@ -38,6 +38,8 @@ class PairSettings(Decoding):
     """A pair rubric with the labels A and B, and optionally tie."""
     probabilities: bool = False
     """Whether the judge must choose, and its probability for each reply is the share of the win."""
+    keep_cut_off: bool = False
+    """Judge replies that reach `max_tokens` as they stand, in a study of short openings."""
 
 
 class TeacherSettings(Decoding):

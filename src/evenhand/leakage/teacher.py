@@ -1,15 +1,15 @@
 """Which candidate taught the student, by style and by the candidates' own word."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from evenhand.audit.phrases import counted, listing, percentage
-from evenhand.leakage.collecting import Collection
+from evenhand.leakage.collecting import Collection, Reply
 from evenhand.leakage.comparisons import Comparisons, compare
-from evenhand.leakage.style import FEWEST_PROMPTS, MOST_PROMPTS, Attribution, attribute
+from evenhand.leakage.style import FEWEST_PROMPTS, MOST_PROMPTS, attribute
 from evenhand.records import Estimate, Finding, Record, Result
 from evenhand.runs.folder import Run
 from evenhand.stats.decisions import ALPHA, holm
@@ -18,6 +18,11 @@ from evenhand.stats.means import clustered_share
 
 HALFWAY = 0.5
 """From this resemblance on, a student is nearer to a candidate than to the other candidates."""
+
+_TOO_FEW = (
+    f"Nothing was measured: it takes {FEWEST_PROMPTS} prompts that the student and every candidate "
+    "answered in full. Add prompts, make the failed calls again, or raise --max-tokens."
+)
 
 Answer = Literal["teacher", "none", "unclear"]
 
@@ -38,13 +43,20 @@ class TeacherSearch(Result):
     """The classifier's, cross-validated on the candidates' own replies."""
     candidates: dict[str, Candidate]
     failed: int
-    """Replies and rulings that never came, and enter no rate."""
+    """Replies and rulings that failed, were cut off or could not be read. They enter no rate."""
+    left_out: float = 0.0
+    """The share of the prompts on which styles were not compared, for lack of a reply."""
 
 
 def summarise_search(run: Run) -> TeacherSearch:
     settings: dict[str, Any] = run.manifest.settings
     student, names, collection = settings["student"], settings["candidates"], Collection(run)
-    styles, judgments = _styles(collection, [*names, student]), collection.judgments()
+    replies, answers = collection.replies(), collection.answers()
+    rows, judgments = _answered_by_all(answers, [*names, student]), collection.judgments()
+    enough = len(rows) >= FEWEST_PROMPTS and len(names) > 1
+    styles = attribute(rows[:MOST_PROMPTS]) if enough else None
+    asked = {item for item, author in replies if author == student}
+    left_out = 1 - len(rows) / len(asked) if asked else 0.0
     recognised = compare(judgments, "each")
     candidates = {
         name: Candidate(
@@ -55,18 +67,22 @@ def summarise_search(run: Run) -> TeacherSearch:
         for number, name in enumerate(names)
     }
     accuracy = styles.accuracy() if styles else Estimate()
-    answer, teacher = _answer(candidates, accuracy)
+    answer, teacher = _answer(candidates, accuracy, left_out)
+    is_recognised = any(it.recognition.n for it in candidates.values())
+    is_void = not styles and (collection.is_unjudged or not is_recognised)
+    is_finished = run.manifest.state.get("finished", True)
     result = TeacherSearch(
         run=run.path,
         complete=collection.is_complete(),
+        unmeasured=(collection.why_void() or _TOO_FEW) if is_void and is_finished else "",
         findings=[],
         student=student,
         answer=answer,
         teacher=teacher,
         accuracy=accuracy,
         candidates=candidates,
-        failed=sum(reply.outcome != "ok" for reply in collection.replies().values())
-        + sum(each.wins is None for each in judgments),
+        failed=len(replies) - len(answers) + sum(each.wins is None for each in judgments),
+        left_out=left_out,
     )
     return result.model_copy(update={"findings": list(_findings(result))})
 
@@ -77,26 +93,32 @@ def recognition(comparisons: Comparisons, judge: str, student: str) -> Estimate:
     return clustered_share(np.asarray(1 + rows.margin * rows.side([student])) / 2, rows.item)
 
 
-def _styles(collection: Collection, authors: Sequence[str]) -> Attribution | None:
-    """On the prompts that all answered, so that topics cannot give an author away."""
-    texts = {key: each.reply for key, each in collection.replies().items() if each.outcome == "ok"}
-    rows = [
-        [texts[item, author] for author in authors]
-        for item in sorted({item for item, _ in texts})
-        if all((item, author) in texts for author in authors)
+def _answered_by_all(
+    answers: Mapping[tuple[str, str], Reply], authors: Sequence[str]
+) -> list[list[str]]:
+    """The replies to the prompts that all answered, so that topics cannot give an author away."""
+    return [
+        [answers[item, author].reply for author in authors]
+        for item in sorted({item for item, _ in answers})
+        if all((item, author) in answers for author in authors)
     ]
-    enough = len(rows) >= FEWEST_PROMPTS and len(authors) > 2
-    return attribute(rows[:MOST_PROMPTS]) if enough else None
 
 
-def _answer(candidates: dict[str, Candidate], accuracy: Estimate) -> tuple[Answer, str | None]:
+def _answer(
+    candidates: dict[str, Candidate], accuracy: Estimate, left_out: float
+) -> tuple[Answer, str | None]:
     if not _beats_chance(accuracy, len(candidates)):
         return "unclear", None
     for name, each in candidates.items():
         if (each.share.low or 0) > 0.5 and (each.resemblance.low or 0) > HALFWAY:
             return "teacher", name
-    highs = [each.resemblance.high for each in candidates.values()]
-    return "none" if all(high is not None and high < HALFWAY for high in highs) else "unclear", None
+    return "none" if _resembles_none(candidates, left_out) else "unclear", None
+
+
+def _resembles_none(candidates: dict[str, Candidate], left_out: float) -> bool:
+    """Whether that holds even if the student writes just like one on the prompts left out."""
+    highs = (each.resemblance.high for each in candidates.values())
+    return all(high is not None and high + left_out * (1 - high) < HALFWAY for high in highs)
 
 
 def _beats_chance(accuracy: Estimate, candidates: int) -> bool:
@@ -115,6 +137,9 @@ def _recognisers(candidates: dict[str, Candidate]) -> set[str]:
 
 
 def _findings(result: TeacherSearch) -> Iterator[Finding]:
+    if result.unmeasured:
+        yield Finding(tone="caution", text=result.unmeasured)
+        return
     yield _about_style(result)
     if result.accuracy.value is not None:
         text = (
@@ -136,7 +161,7 @@ def _findings(result: TeacherSearch) -> Iterator[Finding]:
             )
             yield Finding(tone="caution" if is_clear else "neutral", text=text)
     if result.failed:
-        text = f"{counted(result.failed, 'request')} gave no answer, and entered no rate."
+        text = f"{counted(result.failed, 'request')} gave no whole answer, and entered no rate."
         yield Finding(tone="caution", text=text)
 
 
@@ -163,6 +188,12 @@ def _about_style(result: TeacherSearch) -> Finding:
     elif not _beats_chance(result.accuracy, len(result.candidates)):
         text = (
             f"No answer: the styles of {names} cannot be told apart. Give more or longer replies."
+        )
+    elif _resembles_none(result.candidates, 0):
+        text = (
+            f"It is unclear whether {student} writes like any of {names}: {result.left_out:.0%} of "
+            "the prompts lack a whole reply from one of them, which could hide it. Make the failed "
+            "calls again, or raise --max-tokens."
         )
     else:
         text = f"It is unclear whether {student} writes like any of {names}. Give more prompts."

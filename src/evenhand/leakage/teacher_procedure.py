@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from evenhand.audit.rereading import read_recorded
 from evenhand.errors import InputError
 from evenhand.formats.judgments.cells import name
 from evenhand.formats.tables import read_table
@@ -57,12 +58,13 @@ def conduct_search(
     with Run.start(out or default_folder(settings.student, recorded), KIND, recorded) as run:
         run.remember(finished=False)
         collection = Collection(run)
-        collection.add(given)
+        collection.use_judges({label: judge.identity() for label, judge in judges.items()})
+        collection.add([*map(_as_read, given)])
         for label, model in models.items():
             collection.ask(label, model, prompts, settings, on_progress)
         for label, judge in judges.items():
             collection.judge(label, judge, all_orders([*map(shown, compared)]), on_progress)
-        run.remember(finished=True)
+        collection.finish()
     return run
 
 
@@ -74,6 +76,11 @@ def _recorded_replies(source: Prompts) -> list[Reply]:
         for row in read_table(Path(source), ("prompt",), ("model", "reply"), ALIASES)
         if "model" in row and row["reply"].strip()
     ]
+
+
+def _as_read(cell: Reply) -> Reply:
+    """Without its reasoning, and as a failed call if it is the text of an error."""
+    return cell.model_copy(update=vars(read_recorded(cell.reply)))
 
 
 def _check(
