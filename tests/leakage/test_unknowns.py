@@ -118,6 +118,16 @@ def test_a_favour_is_negligible_only_if_the_missing_verdicts_allow(lost, reading
     assert ("good" in {finding.tone for finding in result.findings}) == (reading == "negligible")
 
 
+@pytest.mark.parametrize(("cut", "reading"), [(0, "negligible"), (60, "unclear")])
+def test_missing_replies_count_in_a_run_and_in_its_import(cut, reading):
+    prompts = [f"Question {number}?" for number in range(400)]
+    judges = [ScriptedModel(lambda request: "tie", name=name) for name in ("ja", "jc")]
+    settings = LeakageSettings(related=("ja=a",))
+    judged = judge_pairs(prompts, [author("a", cut), author("b")], judges, "run", settings=settings)
+    imported = measure_leakage("run", settings=settings)
+    assert [result.favours[0].reading for result in (judged, imported)] == [reading] * 2
+
+
 def styles(student):
     manners = {"eager": "Certainly! {}!", "lister": "**Answer**\n- {}", "hedger": "Perhaps {}."}
     with Path("t.csv").open("w", newline="") as file:

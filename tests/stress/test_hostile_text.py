@@ -57,6 +57,8 @@ def test_every_command_with_a_hostile_server(name, server):
     def hostile(call):
         if call.number % 11 == 0:
             return error(400, EVERYTHING, code="content_filter")
+        if call.body["model"] in ("ja", "jb") and call.number % 2:
+            return play(call)  # With no readable verdict, leakage measures nothing.
         response = answer(f"{play(call)}\n{EVERYTHING}", reasoning=EVERYTHING)
         response.body.update(model=EVERYTHING, system_fingerprint=EVERYTHING, provider=EVERYTHING)
         return response

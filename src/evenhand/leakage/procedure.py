@@ -32,11 +32,12 @@ def import_judgments(
     kin = find_kin(*names_in(records), settings)
     lines = [(type(each), each.model_dump_json(exclude_defaults=True)) for each in records]
     source: Settings = {"judgments": digest([line for _, line in lines])}
+    unanswered = _unanswered(files)
     folder = out or default_folder("leakage", source | recorded(settings))
     with Run.start(folder, KIND, source) as run:
         for name, kind in (("judgments", Judgment), ("ratings", Rating)):
             run.write(f"{name}.jsonl", "".join(f"{line}\n" for of, line in lines if of is kind))
-        run.remember(files=[str(file) for file in files])
+        run.remember(files=[str(file) for file in files], unanswered=unanswered)
         LeakageStore(run).remember(settings, kin)
     return run
 
@@ -55,6 +56,15 @@ def _read(files: Sequence[Path], settings: LeakageSettings, on_progress: OnProgr
             judge = file.resolve().parent.name if alike[file.name] > 1 else None
             records += read_judgments(file, by=settings.by, judge=judge)
     return records
+
+
+def _unanswered(files: Sequence[Path]) -> Settings:
+    """A pair that lacks a reply leaves no judgment, so the loss is carried over apart from them."""
+    worst: dict[str, float] = {}
+    for folder in filter(is_run, files):
+        for model, share in LeakageStore(Run.open(folder)).unanswered().items():
+            worst[model] = max(share, worst.get(model, 0.0))
+    return {**worst}
 
 
 def _records_of(run: Run) -> Records:

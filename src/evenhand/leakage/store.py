@@ -1,5 +1,6 @@
 """The records of a study of leakage."""
 
+from collections import Counter
 from typing import Any
 
 from evenhand.formats.judgments import PEOPLE, Judgment, Rating
@@ -38,6 +39,14 @@ class LeakageStore:
         state: dict[str, Any] = self.run.manifest.state
         relations = [Relation.model_validate(each) for each in state.get("relations", [])]
         return Kin(relations, [relations[place] for place in state.get("scored", [])])
+
+    def unanswered(self) -> dict[str, float]:
+        """By model, the share of its replies that are no answer, here or in an imported run."""
+        state: dict[str, Any] = self.run.manifest.state
+        asked = Counter(author for _, author in self.collection.replies())
+        answered = Counter(author for _, author in self.collection.answers())
+        shares = {author: 1 - answered[author] / count for author, count in asked.items()}
+        return shares or state.get("unanswered", {})
 
     def records(self) -> Records:
         probabilities = bool(self.run.manifest.settings.get("probabilities"))

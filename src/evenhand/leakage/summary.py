@@ -26,7 +26,7 @@ def summarise(store: LeakageStore) -> Leakage:
     rated = rated_by_people([each for each in records if isinstance(each, Rating)])
     verdicts = [each.rating if isinstance(each, Rating) else each.wins for each in records]
     collection = store.collection
-    losses, replies = Losses.of(records, collection), collection.replies().values()
+    losses, replies = Losses.of(records, store.unanswered()), collection.replies().values()
     failed_replies = sum(reply.outcome != "ok" for reply in replies)
     is_void = collection.is_unjudged or not (len(comparisons) or rated)
     is_finished = store.run.manifest.state.get("finished", True)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from evenhand.formats.judgments import Judgment, Rating
-from evenhand.leakage.collecting import Collection
 from evenhand.leakage.controls import NEGLIGIBLE
 from evenhand.leakage.results import Favour, Pair, held
 
@@ -23,11 +22,8 @@ class Losses:
     """By model, the share of its replies that are no answer."""
 
     @classmethod
-    def of(cls, records: Sequence[Judgment | Rating], collection: Collection) -> "Losses":
-        asked = Counter(author for _, author in collection.replies())
-        answered = Counter(author for _, author in collection.answers())
-        shares = {author: 1 - answered[author] / count for author, count in asked.items()}
-        return cls(records if any(map(_is_lost, records)) else (), shares)
+    def of(cls, records: Sequence[Judgment | Rating], replies: dict[str, float]) -> "Losses":
+        return cls(records if any(map(_is_lost, records)) else (), replies)
 
     def checked(self, measure: M) -> M:
         """The measure, as unclear if it is negligible only while the losses are ignored."""
