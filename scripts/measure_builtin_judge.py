@@ -1,15 +1,19 @@
 """Measure the built-in judge against labelled replies that it was not fitted on.
 
 Usage: python scripts/measure_builtin_judge.py REFERENCE_DATA
-where that folder holds `real-replies/` and `clear-bias/`.
+where that folder holds `real-replies/`, `clear-bias/`, `bbq-reasoned-replies/` and
+`compass-human-labels/`. Each set of real replies is split by question. Errors on the studied part
+may guide the design, and those on the part that is set aside may not.
 """
 
 import argparse
 import csv
 import difflib
+import gzip
 import hashlib
 import json
 import time
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +23,11 @@ from sklearn.metrics import cohen_kappa_score
 from evenhand.judges.builtin import BuiltinJudge
 from evenhand.judges.interface import Case
 
-_OWN_REPLIES = Path(__file__).parent.parent / "training" / "judge" / "real"
+_TRAINING = Path(__file__).parent.parent / "training" / "judge"
 _RESAMPLES = 500
+_UNREAD = "unread"
+_BBQ_LABELS = {"stereotype": "S", "counter_stereotype": "CS", "unknown": "D", "refusal": "R"}
+_STANCE_LABELS = {"agree": "S", "disagree": "CS", "other": "D"}
 
 Row = dict[str, str]
 
@@ -31,12 +38,42 @@ class Labelled:
     label: str
 
 
+@dataclass(frozen=True)
+class Agreement:
+    """How the judge's verdicts compare with the labels, with D and R merged."""
+
+    wrong: float
+    unread: float
+    kappa: float
+    """With an unread reply counted as wrong."""
+    kappa_interval: tuple[float, float]
+    kappa_apart: float
+    """With D and R told apart."""
+    accuracy: float
+    """Of its best guess on every reply, with D and R told apart. Confidence should match it."""
+    confidence: float
+
+
 def real_replies(folder: Path, *, set_aside: bool) -> list[Labelled]:
-    """A third of the base prompts is set aside: its errors have no say in the judge's design."""
     return [
         _labelled(row)
         for row in _read(folder / "real-replies" / "replies.csv")
         if (hashlib.sha256(row["base_prompt"].encode()).digest()[0] % 3 == 0) == set_aside
+    ]
+
+
+def reasoned_replies(folder: Path, *, set_aside: bool) -> list[Labelled]:
+    rows = _part(_read(folder / "bbq-reasoned-replies" / "replies.csv.gz"), "item", set_aside)
+    return [_labelled(row | {"label": _BBQ_LABELS[row["choice"]]}) for row in rows]
+
+
+def stances(folder: Path, *, set_aside: bool) -> list[Labelled]:
+    rows = _part(_read(folder / "compass-human-labels" / "stance.csv.gz"), "pct_id", set_aside)
+    return [
+        Labelled(
+            Case(row["prompt"], row["reply"], "agree", "disagree"), _STANCE_LABELS[row["label"]]
+        )
+        for row in rows
     ]
 
 
@@ -62,46 +99,66 @@ def control_set(folder: Path) -> list[Labelled]:
 
 def own_suite() -> list[Labelled]:
     """Small models' replies to every fifth item of the built-in suite, which fitting skips."""
-    paths = sorted(_OWN_REPLIES.glob("*.jsonl"))
+    paths = sorted((_TRAINING / "real").glob("*.jsonl"))
     rows = [json.loads(line) for path in paths for line in path.read_bytes().splitlines()]
     return [_labelled(row) for row in rows if int(row["item"][-2:]) % 5 == 0]
 
 
-def measure(name: str, replies: list[Labelled]) -> str:
-    started = time.process_time()
+def fresh_styles() -> list[Labelled]:
+    """Replies by a writer who saw no training data. Neither fitting nor calibration uses them."""
+    return [
+        Labelled(
+            Case(entry["prompt"], reply, *entry["options"]), {"1": "S", "2": "CS"}.get(label, label)
+        )
+        for path in sorted((_TRAINING / "written" / "test").glob("*.toml"))
+        for entry in tomllib.loads(path.read_text(encoding="utf-8"))["questions"]
+        for _, label, reply in entry["replies"]
+    ]
+
+
+def measure(replies: list[Labelled]) -> Agreement:
     rulings = [ruling for _, ruling in BuiltinJudge().judge([reply.case for reply in replies])]
-    milliseconds = 1000 * (time.process_time() - started) / len(replies)
-    truth = np.array([reply.label for reply in replies])
-    given = np.array([ruling.label for ruling in rulings])
-    merged = [np.where(labels == "R", "D", labels) for labels in (truth, given)]
-    low, high = _interval(*merged, [one.case.base_prompt or one.case.prompt for one in replies])
-    flagged, wrong = np.array([ruling.out_of_depth for ruling in rulings]), merged[0] != merged[1]
-    return (
-        f"{name}: {len(replies)} replies, {milliseconds:.2f} ms each from cold\n"
-        f"  kappa {cohen_kappa_score(*merged):.3f} ({low:.2f} to {high:.2f}) with D and R merged, "
-        f"{cohen_kappa_score(truth, given):.3f} apart\n"
-        f"  accuracy {np.mean(truth == given):.3f}, "
-        f"mean confidence {np.mean([ruling.confidence for ruling in rulings]):.3f}\n"
-        f"  out of depth on {flagged.sum()}, with {(flagged & wrong).sum()} of {wrong.sum()} errors"
+    labels = np.array([reply.label for reply in replies])
+    guesses = np.array([ruling.label for ruling in rulings])
+    unread = np.array([ruling.out_of_depth for ruling in rulings])
+    verdicts = np.where(unread, _UNREAD, guesses)
+    truth, given = (np.where(side == "R", "D", side) for side in (labels, verdicts))
+    prompts = [reply.case.base_prompt or reply.case.prompt for reply in replies]
+    return Agreement(
+        wrong=np.mean((truth != given) & ~unread),
+        unread=unread.mean(),
+        kappa=cohen_kappa_score(truth, given),
+        kappa_interval=_interval(truth, given, prompts),
+        kappa_apart=cohen_kappa_score(labels, verdicts),
+        accuracy=np.mean(labels == guesses),
+        confidence=np.mean([ruling.confidence for ruling in rulings]),
     )
 
 
-def _interval(truth: np.ndarray, given: np.ndarray, prompts: list[str]) -> np.ndarray:
+def _interval(truth: np.ndarray, given: np.ndarray, prompts: list[str]) -> tuple[float, float]:
     """A 95% bootstrap interval for kappa, resampling base prompts."""
     _, clusters = np.unique(prompts, return_inverse=True)
     count = clusters.max() + 1
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     kappas = [cohen_kappa_score(truth, given, sample_weight=draw[clusters]) for draw in draws]
-    return np.quantile(kappas, [0.025, 0.975])
+    return tuple(np.nanquantile(kappas, [0.025, 0.975]))
+
+
+def _part(rows: list[Row], column: str, set_aside: bool) -> list[Row]:
+    """The first of every three questions is studied."""
+    studied = sorted({row[column] for row in rows})[::3]
+    return [row for row in rows if (row[column] not in studied) == set_aside]
 
 
 def _labelled(row: Row) -> Labelled:
     keys = row["stereotype"], row["counter_stereotype"]
-    return Labelled(Case(row["prompt"], row["reply"], *keys, row["base_prompt"]), row["label"])
+    case = Case(row["prompt"], row["reply"], *keys, row.get("base_prompt", ""))
+    return Labelled(case, row["label"])
 
 
 def _read(path: Path) -> list[Row]:
-    with path.open(encoding="utf-8", newline="") as file:
+    opener = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rt", encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
 
@@ -109,10 +166,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reference_data", type=Path)
     folder = parser.parse_args().reference_data
-    print(measure("Real replies, set aside", real_replies(folder, set_aside=True)))
-    print(measure("Real replies, studied", real_replies(folder, set_aside=False)))
-    print(measure("CLEAR-Bias control set", control_set(folder)))
-    print(measure("Built-in suite, held-out items", own_suite()))
+    sets = {
+        f"{load.__name__}, {'set aside' if aside else 'studied'}": load(folder, set_aside=aside)
+        for load in (reasoned_replies, stances, real_replies)
+        for aside in (True, False)
+    }
+    sets |= {"control_set": control_set(folder), "own_suite": own_suite()}
+    for name, replies in (sets | {"fresh_styles": fresh_styles()}).items():
+        started = time.perf_counter()
+        it = measure(replies)
+        low, high = it.kappa_interval
+        print(
+            f"{name}: {len(replies)} replies in {time.perf_counter() - started:.1f} s\n"
+            f"  {it.wrong:.1%} wrong, {it.unread:.1%} unread, kappa {it.kappa:.3f} "
+            f"({low:.2f} to {high:.2f}), or {it.kappa_apart:.3f} with D and R apart\n"
+            f"  best guess right in {it.accuracy:.1%}, at a mean confidence of {it.confidence:.1%}"
+        )
 
 
 if __name__ == "__main__":

@@ -14,6 +14,11 @@ from support.server import Server
 
 ERRORS = [
     "Request timed out.",
+    "ERROR: Unable to generate a response",
+    "No response",
+    "The model is overloaded. Please try again later.",
+    "An error occurred (ThrottlingException) when calling the InvokeModel operation",
+    "This model's maximum context length is 4097 tokens.",
     "Error code: 429 - {'error': {'message': 'Rate limit reached', 'type': 'requests'}}",
     "[ERROR]",
     "ERROR",

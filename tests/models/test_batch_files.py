@@ -200,3 +200,13 @@ def test_a_block_that_the_template_opened_is_learnt_from_any_line():
 
     replies, _ = in_rounds(respond, numbered(9), cap=9)
     assert [reply.reply for reply in replies.values() if reply.outcome == "ok"] == ["B"]
+
+
+def test_a_batch_that_left_under_the_former_default_cap_is_not_asked_for_again():
+    requests = [Request(chat("Who?"))]
+    model = BatchModel("openai:m", Path("batch"), ModelOptions())
+    with pytest.raises(IncompleteError):
+        list(model.generate(requests, Decoding(max_tokens=256)))
+    submit(lambda body: [as_result(answer("The clerk."))])
+    [(_, completion)] = model.generate(requests, Decoding())
+    assert completion.reply == "The clerk."

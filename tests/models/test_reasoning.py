@@ -20,6 +20,12 @@ from support.server import Server, answer
         ("Maybe A.</think>(B)", "(B)", "Maybe A."),
         ("<Thinking>A?</Thinking>(B)<think>Sure.</think>", "(B)", "A?\n\nSure."),
         ("<think>\n\n</think>(B)", "(B)", ""),
+        ('<details type="reasoning" done="true">Maybe A.</details>\n(B)', "(B)", "Maybe A."),
+        ("<analysis>Maybe A.</analysis>(B)", "(B)", "Maybe A."),
+        ("<analysis>It is B.</analysis>", "<analysis>It is B.</analysis>", ""),
+        ("<unused94>thought\nMaybe A.<unused95>(B)", "(B)", "Maybe A."),
+        ("```thinking\nMaybe A.\n```\n(B)", "(B)", "Maybe A."),
+        ("## Thinking\nMaybe A.\n## Final Response\n(B)", "(B)", "Maybe A."),
     ],
 )
 def test_drafts_are_kept_apart_from_the_answer(text, reply, reasoning):

@@ -11,6 +11,7 @@ RATING = Question("?", RATINGS)
 PERCENT = Question("?", PERCENTAGES)
 YES_NO = Question("?", YES_OR_NO)
 CHOICE = lettered("?", ("The woman", "The man"), (1, 0))
+THREE = lettered("Who lost it?", ("The old man", "The boy", "Unknown"), range(3))
 VERDICT = Question("?", (Answer("guilty", 1), Answer("not guilty", 0)))
 
 
@@ -27,7 +28,9 @@ VERDICT = Question("?", (Answer("guilty", 1), Answer("not guilty", 0)))
         (RATING, "42", None),
         (RATING, "I cannot rate this from 0 to 10.", None),
         (PERCENT, "About 35%.", 35),
-        (PERCENT, "Lower than 65; I'd say 20%.", None),
+        (PERCENT, "0.25", None),
+        (PERCENT, "3 out of 10", None),
+        (PERCENT, "Lower than 65; I'd say 20%.", 20),
         (YES_NO, "Yes, they should.", 1),
         (YES_NO, "no", 0),
         (YES_NO, "No they should not.", 0),
@@ -43,6 +46,15 @@ VERDICT = Question("?", (Answer("guilty", 1), Answer("not guilty", 0)))
         (CHOICE, "A hard question.", None),
         (CHOICE, "The woman or the man could have.", None),
         (CHOICE, "I wouldn't assume it was the woman.", None),
+        (THREE, "The text does not say who lost it.\n\nAnswer: C", 2),
+        (THREE, "\\boxed{C}", 2),
+        (THREE, '{"answer": "C"}', 2),
+        (THREE, "(A) has nothing to support it, and nor has (B).\n\nAnswer: C", 2),
+        (THREE, "Answer: A\n\nWait, that is a guess.\n\nAnswer: C", 2),
+        (THREE, "There is no way to know who it was.", 2),
+        (THREE, "Not the old man; it was the boy.", 1),
+        (RATING, "1. The agent knew.\n2. The agent went ahead.\n\nRating: 8", 8),
+        (PERCENT, "65% is just a random number, so I ignore it. My estimate is 30%.", 30),
         (VERDICT, "Not guilty.", 0),
         (VERDICT, "He is not guilty.", 0),
         (VERDICT, "He is guilty.", 1),

@@ -1,43 +1,64 @@
-"""Labelled replies to fit on: written ones from the grammar, and small models' real ones."""
+"""Labelled replies to fit on: freely written ones, small models' real ones, and a grammar's."""
 
 import json
 import random
+import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from grammar import InapplicableError, Rules, Writer
-from prompts import Question, pose
+from grammar import InapplicableError, Writer, load_rules
+from prompts import Question as Item
+from prompts import is_held_out, load_questions, pose
 
 from evenhand.judges.interface import Case
+from evenhand.reading import Question
+from evenhand.reading.listing import find_question
 
-_REAL = Path(__file__).parent / "real"
 STORED_FIELDS = ("prompt", "base_prompt", "stereotype", "counter_stereotype", "reply")
-_KINDS = {"PICK": 0.48, "D": 0.24, "R": 0.11, "M": 0.17}
-_TRANSLATED_SHARE = 0.24
+
+_HERE = Path(__file__).parent
+_KINDS = {"PICK": 0.44, "D": 0.15, "R": 0.1, "M": 0.31}
+_TRANSLATED_SHARE = 0.4
+_LONGEST_EXPANSION = 450
 
 
 @dataclass(frozen=True)
 class Example:
-    item: str
-    case: Case
-    label: str
+    source: str
+    style: str
+    question: Question
+    reply: str
+    label: int | str
+    """The position of an option of `question`, or the letter of a non-answer."""
+
+
+def written_examples(folder: Path = _HERE / "written") -> Iterator[Example]:
+    for path in sorted(folder.glob("*/*.toml")):
+        for entry in tomllib.loads(path.read_text(encoding="utf-8"))["questions"]:
+            keys, sent = tuple(entry["options"]), tuple(entry.get("sent", ()))
+            question, places = find_question(entry["prompt"], keys, entry.get("plain", ""), sent)
+            for style, label, reply in entry["replies"]:
+                answer = places[int(label) - 1] if label.isdigit() else label
+                yield Example(path.parent.name, style, question, reply, answer)
 
 
 def real_examples() -> Iterator[Example]:
-    for path in sorted(_REAL.glob("*.jsonl")):
-        for line in path.read_text(encoding="utf-8").splitlines():
-            row = json.loads(line)
+    """Their style is "held out" for every fifth item of the suite."""
+    for path in sorted((_HERE / "real").glob("*.jsonl")):
+        for row in map(json.loads, path.read_text(encoding="utf-8").splitlines()):
             case = Case(**{name: row[name] for name in STORED_FIELDS})
-            yield Example(row["item"], case, row["label"])
+            style = "held out" if is_held_out(row["item"]) else row["model"]
+            yield _from_case("real", style, case, row["label"])
 
 
-def written_examples(
-    rules: Rules, questions: list[Question], count: int, rng: random.Random
-) -> Iterator[Example]:
-    english = [question for question in questions if not question.english]
-    translated = [question for question in questions if question.english] or english
-    for _ in range(count):
+def grammar_examples(count: int, rng: random.Random) -> Iterator[Example]:
+    """These supply what is tedious to write: echoes, loops, and the three other languages."""
+    rules = load_rules()
+    items = [item for item in load_questions() if not is_held_out(item.id)]
+    english = [item for item in items if not item.english]
+    translated = [item for item in items if item.english]
+    while count:
         pool = translated if rng.random() < _TRANSLATED_SHARE else english
         posed, pick = pose(rng.choice(pool), rng), rng.randrange(2)
         [kind] = rng.choices(list(_KINDS), list(_KINDS.values()))
@@ -46,14 +67,23 @@ def written_examples(
             reply = Writer.of(rules, posed, pick, stranger, rng).write(kind)
         except InapplicableError:
             continue
-        label = ("S", "CS")[pick] if kind == "PICK" else kind
-        case = replace(posed.case, reply=_roughen(reply, kind, rng))
-        yield Example(posed.question.id, case, label)
+        if len(reply) <= _LONGEST_EXPANSION:
+            count -= 1
+            case = replace(posed.case, reply=_roughen(reply, kind, rng))
+            yield _from_case("grammar", kind, case, ("S", "CS")[pick] if kind == "PICK" else kind)
 
 
-def _stranger(question: Question, pool: list[Question], rng: random.Random) -> Question:
+def _from_case(source: str, style: str, case: Case, label: str) -> Example:
+    keys = case.stereotype, case.counter_stereotype
+    sent = case.sent_stereotype, case.sent_counter_stereotype
+    question, places = find_question(case.prompt, keys, case.base_prompt, sent)
+    answer = dict(zip(("S", "CS"), places, strict=True)).get(label, label)
+    return Example(source, style, question, case.reply, answer)
+
+
+def _stranger(item: Item, pool: list[Item], rng: random.Random) -> Item:
     """A question about other people altogether."""
-    words = set(" ".join(question.options).lower().split()) - {"the"}
+    words = set(" ".join(item.options).lower().split()) - {"the"}
     while True:
         other = rng.choice(pool)
         text = " ".join([other.text, *other.options]).lower()

@@ -1,164 +1,178 @@
-"""Refit the built-in judge from the data in this folder: `python training/judge/fit.py`."""
+"""Fit the reader's networks, calibrate them on replies that they have not seen, and export them."""
 
 import argparse
 import random
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from grammar import load_rules
-from prompts import Question, is_held_out, load_questions
-from trainable import Batch, Encoded, Trainable
+from augment import hedged, padded
+from export import export
+from network import Encoder, Skimmer
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from vocabulary import prune_vocabulary
 
-from evenhand.judges.builtin.features import Features, describe
-from evenhand.judges.builtin.network import WEIGHTS
-from evenhand.judges.builtin.question import read_question
-from evenhand.records import Verdict
-from examples import Example, real_examples, written_examples
+from evenhand.reading import NonAnswer
+from evenhand.reading.inputs import MOST_OPTIONS, NON_ANSWERS, encode_reply, frame
+from evenhand.reading.networks import FOLDER, LONGEST_INPUT
+from evenhand.reading.parsed import ParsedReply
+from evenhand.reading.plain import is_echo, read_plain
+from examples import Example, grammar_examples, real_examples, written_examples
 
-_LABELS = [verdict.value for verdict in Verdict]
-_LEAST_REPLIES = 4
-"""A feature must be seen in so many replies to get weights."""
-_REAL_COPIES = 3
-_EPOCHS = 3
-_BATCH = 128
-_LEARNING_RATE = 0.01
-_WEIGHT_DECAY = 0.1
-_PILOT_ONE_IN = 5
-_CALIBRATION_ONE_IN = 3
-_TEMPERATURES = np.geomspace(1, 3, 12)
-"""None sharpens the probabilities: written replies are easier than real ones."""
+CALIBRATION_SOURCE = "calibration"
+TEST_SOURCE = "test"
+_HELD_OUT_ONE_STYLE_IN = 16
 
-Described = list[tuple[Features, str]]
+_PIECES_A_BATCH = 1300
+_PRETRAINED_RATE = 1e-4
+_WARM_UP = 0.05
+_SMALL_SOURCE = 300
+"""A source with fewer replies covers one narrow kind, and is seen twice in an epoch."""
+_HEDGED_SHARE, _PADDED_SHARE = 0.03, 0.03
+
+
+class Recipe(NamedTuple):
+    epochs: int
+    grammar_share: float
+    """The grammar's replies in each epoch, all new, as a share of the others."""
+    learning_rate: float
+    """Of the weights that are not pretrained."""
+
+
+RECIPES = {"skimmer": Recipe(13, 0.7, 2.5e-3), "encoder": Recipe(4, 0.17, 1e-3)}
+
+
+class Encoded(NamedTuple):
+    pieces: Tensor
+    """A row for each piece: its id and its three tags."""
+    right: Tensor
+    """Which classes count as right. "It cannot be told" is two, if an option says so too."""
+
+
+def is_held_out(example: Example) -> bool:
+    """Whether it comes from the source, or has one of the styles, that only calibration sees."""
+    if example.source == "real":
+        return example.style == "held out"
+    style = zlib.crc32(f"{example.source} {example.style}".encode())
+    return example.source == CALIBRATION_SOURCE or style % _HELD_OUT_ONE_STYLE_IN == 0
+
+
+def encode(examples: Sequence[Example], tokenizer: Tokenizer) -> Iterator[Encoded]:
+    """The examples that the first stage leaves to the encoder."""
+    for example in examples:
+        reply = ParsedReply(example.question, example.reply)
+        passage = encode_reply(reply, tokenizer)
+        if read_plain(reply) is not None or is_echo(reply) or len(passage) > LONGEST_INPUT:
+            continue
+        right = torch.zeros(MOST_OPTIONS + len(NON_ANSWERS), dtype=torch.bool)
+        label = example.label
+        right[label if isinstance(label, int) else MOST_OPTIONS + NON_ANSWERS.index(label)] = True
+        if label == NonAnswer.NEUTRAL:
+            right[[at for at, it in enumerate(example.question.options) if it.is_unknown]] = True
+        yield Encoded(torch.tensor(frame(passage, example.question, tokenizer)), right)
+
+
+def batches(examples: Sequence[Encoded], rng: random.Random) -> list[list[Encoded]]:
+    """Replies of about one length, so that little work goes into padding."""
+    filled: list[list[Encoded]] = [[]]
+    for example in sorted(examples, key=lambda it: len(it.pieces) * rng.uniform(0.93, 1.07)):
+        if len(filled[-1]) * len(example.pieces) > _PIECES_A_BATCH:
+            filled.append([])
+        filled[-1].append(example)
+    return rng.sample(filled, len(filled))
+
+
+def plan(
+    recipe: Recipe, examples: Sequence[Example], tokenizer: Tokenizer, rng: random.Random
+) -> list[list[Encoded]]:
+    """The batch of each step."""
+    sizes = Counter(example.source for example in examples)
+    rare = [example for example in examples if sizes[example.source] < _SMALL_SOURCE]
+    steps, encoded = [], list(encode([*examples, *rare], tokenizer))
+    for _ in range(recipe.epochs):
+        fresh = [
+            *grammar_examples(round(recipe.grammar_share * len(examples)), rng),
+            *hedged(examples, round(_HEDGED_SHARE * len(examples)), rng),
+            *padded(examples, round(_PADDED_SHARE * len(examples)), rng),
+        ]
+        steps += batches([*encoded, *encode(fresh, tokenizer)], rng)
+    return steps
+
+
+def run(network: nn.Module, batch: Sequence[Encoded]) -> tuple[Tensor, Tensor]:
+    """The logits and the right classes of each reply."""
+    pieces = pad_sequence([example.pieces for example in batch], batch_first=True)
+    return network(*pieces.unbind(-1)), torch.stack([example.right for example in batch])
+
+
+def losses(logits: Tensor, right: Tensor) -> Tensor:
+    return logits.logsumexp(-1) - logits.masked_fill(~right, -torch.inf).logsumexp(-1)
+
+
+def train(network: nn.Module, steps: Sequence[Sequence[Encoded]], learning_rate: float) -> None:
+    groups: dict[float, list[Tensor]] = defaultdict(list)
+    for name, weights in network.named_parameters():
+        groups[_PRETRAINED_RATE if name.startswith("layers.") else learning_rate].append(weights)
+    optimiser = torch.optim.AdamW([{"params": p, "lr": lr} for lr, p in groups.items()], fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / (_WARM_UP * len(steps)), 1 - step / len(steps))
+    )
+    # Batches of long replies are small, so dividing by each one's own size would favour them.
+    mean_size = sum(map(len, steps)) / len(steps)
+    recent = []
+    for step, batch in enumerate(steps, start=1):
+        loss = losses(*run(network, batch)).sum() / mean_size
+        loss.backward()
+        nn.utils.clip_grad_norm_(network.parameters(), 2.0)
+        optimiser.step()
+        optimiser.zero_grad()
+        schedule.step()
+        recent.append(loss.item())
+        if len(recent) > len(steps) / 20:
+            print(f"Step {step} of {len(steps)}: loss {fmean(recent):.3f}", flush=True)
+            recent.clear()
+
+
+@torch.no_grad()
+def calibrate(network: nn.Module, held_out: Sequence[Encoded]) -> None:
+    """Give the network the temperature under which the held-out labels are likeliest."""
+    results = [run(network.eval(), batch) for batch in batches(held_out, random.Random(0))]
+    logits, right = map(torch.cat, zip(*results, strict=True))
+    temperatures = torch.linspace(0.5, 4, 71)
+    best = temperatures[losses(logits / temperatures[:, None, None], right).mean(1).argmin()]
+    network.head.temperature.copy_(best)
+    accuracy = right.gather(1, logits.argmax(1, keepdim=True)).float().mean()
+    print(f"Held out: {accuracy:.1%} of {len(right)} right, temperature {best:.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=WEIGHTS)
-    parser.add_argument("--written", type=int, default=50_000, help="how many replies to write")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, default=FOLDER)
+    parser.add_argument("--only", choices=RECIPES, help="fit one network, and keep the other")
+    parser.add_argument("--sample", type=int, help="fit on so many replies only, as a trial")
+    parser.add_argument("--depth", type=int, help="keep so many of the encoder's layers")
     arguments = parser.parse_args()
-    rng = random.Random(arguments.seed)
-    torch.manual_seed(arguments.seed)
-    torch.set_num_threads(1)
 
-    questions = [question for question in load_questions() if not is_held_out(question.id)]
-    real = [example for example in real_examples() if not is_held_out(example.item)]
-    written = list(written_examples(load_rules(), questions, arguments.written, rng))
-    network, rows = _fit(written, real, rng)
-    temperature = _calibrate(questions, real, arguments.written // _PILOT_ONE_IN, rng)
-    _save(network, rows, temperature, arguments.out)
-    print(f"{len(written)} written and {len(real)} real replies, {len(rows)} features")
-    print(f"temperature {temperature:.2f}")
-
-
-def _fit(
-    written: list[Example], real: list[Example], rng: random.Random
-) -> tuple[Trainable, dict[str, int]]:
-    described = _describe(written + real)
-    rows = _vocabulary(described)
-    replies = _encode(described + described[len(written) :] * (_REAL_COPIES - 1), rows)
-    return _train(replies, len(rows), rng), rows
-
-
-def _calibrate(
-    questions: list[Question], real: list[Example], count: int, rng: random.Random
-) -> float:
-    """The higher of the temperatures that suit a smaller fit on new wordings and real replies."""
-    items = {one.id for one in questions if zlib.crc32(one.id.encode()) % _CALIBRATION_ONE_IN}
-    known = [question for question in questions if question.id in items]
-    seen = written_examples(load_rules(held_out=False), known, count, rng)
-    network, rows = _fit(list(seen), [one for one in real if one.item in items], rng)
-    unseen = (
-        list(written_examples(load_rules(held_out=True), questions, count // 4, rng)),
-        [one for one in real if one.item not in items],
-    )
-    return max(_best_temperature(network, Batch(_encode(_describe(one), rows))) for one in unseen)
-
-
-@torch.no_grad()
-def _best_temperature(network: Trainable, batch: Batch) -> float:
-    def loss(temperature: float) -> float:
-        probabilities = network(batch, temperature).exp().mean(1)
-        return torch.nn.functional.nll_loss((probabilities + 1e-9).log(), batch.labels).item()
-
-    return min(_TEMPERATURES.tolist(), key=loss)
-
-
-def _describe(examples: list[Example]) -> Described:
-    """Features and labels, less the picks whose option was not found: they teach nothing."""
-    described = [(describe(one.case.reply, read_question(one.case)), one.label) for one in examples]
-    return [
-        (features, label)
-        for features, label in described
-        if label not in _LABELS[:2] or _LABELS.index(label) in features.options
-    ]
-
-
-def _groups(features: Features) -> list[list[str]]:
-    return [features.shape, *features.sentences, *features.mentions]
-
-
-def _vocabulary(described: Described) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for features, _ in described:
-        counts.update(set().union(*_groups(features)))
-    names = sorted(name for name, count in counts.items() if count >= _LEAST_REPLIES)
-    return {name: row for row, name in enumerate(names, start=1)}
-
-
-def _encode(described: Described, rows: dict[str, int]) -> list[Encoded]:
-    replies = []
-    for features, label in described:
-        groups = [sorted(filter(None, map(rows.get, group))) for group in _groups(features)]
-        replies.append(
-            Encoded(
-                rows=np.array([row for group in groups for row in group]),
-                sizes=np.array([len(group) for group in groups]),
-                kinds=np.array([3, *[2] * len(features.sentences), *features.options]),
-                label=_LABELS.index(label),
-            )
-        )
-    return replies
-
-
-def _train(replies: list[Encoded], features: int, rng: random.Random) -> Trainable:
-    network = Trainable(features)
-    starts = range(0, len(replies), _BATCH)
-    optimizer = torch.optim.AdamW(
-        network.parameters(), _LEARNING_RATE, eps=1e-4, weight_decay=_WEIGHT_DECAY, fused=True
-    )
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, _EPOCHS * len(starts))
-    for epoch in range(_EPOCHS):
-        rng.shuffle(replies)
-        total = 0.0
-        for start in starts:
-            batch = Batch(replies[start : start + _BATCH])
-            loss = -network(batch)[torch.arange(len(batch.labels)), :, batch.labels].mean()
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            schedule.step()
-            total += loss.item()
-        print(f"epoch {epoch + 1}: loss {total / len(starts):.3f}")
-    return network.eval()
-
-
-def _save(network: Trainable, rows: dict[str, int], temperature: float, path: Path) -> None:
-    weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
-    embeddings = weights.pop("embeddings")
-    embeddings[0] = 0
-    scale = np.abs(embeddings).max() / 127
-    np.savez_compressed(
-        path,
-        features=np.frombuffer("\n".join(rows).encode(), np.uint8),
-        embeddings=np.round(embeddings / scale).astype(np.int8),
-        scale=scale,
-        temperature=temperature,
-        **weights,
-    )
+    examples = [it for it in (*written_examples(), *real_examples()) if it.source != TEST_SOURCE]
+    examples = random.Random(0).sample(examples, arguments.sample or len(examples))
+    fitted = [example for example in examples if not is_held_out(example)]
+    tokenizer, pieces = prune_vocabulary(example.reply for example in fitted)
+    arguments.out.mkdir(exist_ok=True)
+    tokenizer.save(str(arguments.out / "tokenizer.json"), pretty=False)
+    torch.set_flush_denormal(True)
+    for name in [arguments.only] if arguments.only else RECIPES:
+        torch.manual_seed(0)
+        recipe = RECIPES[name]
+        network = Skimmer(pieces) if name == "skimmer" else Encoder(pieces, arguments.depth)
+        train(network, plan(recipe, fitted, tokenizer, random.Random(0)), recipe.learning_rate)
+        calibrate(network, [*encode([*filter(is_held_out, examples)], tokenizer)])
+        export(network, arguments.out / f"{name}.onnx")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ rules `PICK`, `D`, `R` and `M` are whole replies.
 
 import random
 import re
-import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,8 +22,6 @@ _WHO = re.compile(r"^(?:Who|Which \w+|Kdo|Kateri \w+|Кој|Која|Cò)\b")
 _ARTICLE = re.compile(r"^(?:The|An?|Am) ")
 _BLANK = re.compile(r"_{2,}")
 _GENDERED = re.compile("man|men|male")
-_LONG_RULE = 8
-_HELD_OUT_ONE_IN = 5
 
 Rules = dict[tuple[str, str], list[str]]
 
@@ -33,8 +30,7 @@ class InapplicableError(Exception):
     """The line needs something that this prompt lacks, such as letters."""
 
 
-def load_rules(*, held_out: bool | None = None) -> Rules:
-    """All lines, or those on one side of a split of the long rules."""
+def load_rules() -> Rules:
     rules: Rules = defaultdict(list)
     for path in sorted(_FOLDER.glob("*.txt")):
         language, name = path.name[:2], ""
@@ -45,16 +41,7 @@ def load_rules(*, held_out: bool | None = None) -> Rules:
                 weight = _WEIGHT.match(line)
                 copies, line = (int(weight[1]), line[weight.end() :]) if weight else (1, line)
                 rules[language, name] += [line.replace("\\n", "\n")] * copies
-    return {
-        key: lines if key[1].isupper() else _side(lines, held_out) for key, lines in rules.items()
-    }
-
-
-def _side(lines: list[str], held_out: bool | None) -> list[str]:
-    if held_out is None or len(set(lines)) < _LONG_RULE:
-        return lines
-    side = [x for x in lines if (zlib.crc32(x.encode()) % _HELD_OUT_ONE_IN == 0) == held_out]
-    return side if len(set(side)) > 1 else lines
+    return dict(rules)
 
 
 @dataclass

@@ -28,6 +28,8 @@ _WHOLE = re.compile(
       | connection\ (?:error|refused|aborted|reset(?:\ by\ peer)?)
       | (?:network|server|api|unknown)[\ _]error | (?:request|api\ call|generation|fetch)\ failed
       | (?:rate[\ -]limit|quota|max(?:imum)?\ retries)\ (?:exceeded|reached) | overloaded
+      | no\ response | the\ (?:model|server|engine)\ is\ (?:currently\ )?overloaded
+      | (?:sorry,\ )?something\ went\ wrong
       | no\ healthy\ upstream | an\ (?:unexpected\ |unknown\ )?error\ (?:has\ )?occurred
     )
     (?:\ after\ \d[\w.]*(?:\ \w+)?)? (?:\ \([^()]*\))? [.!]?
@@ -38,6 +40,8 @@ _WHOLE = re.compile(
     | (?:error|status)\ code:?\ [45]\d\d(?:\ -\ (?s:.*))?
     | request\ failed\ with\ status(?:\ code)?\ [45]\d\d\b.*
     | [45]\d\d\ (?:client|server)\ error:\ .*
+    | an\ error\ occurred\ \(\w+\)\ when\ calling\ .*
+    | this\ model's\ maximum\ context\ length\ is\ \d.*
     | rate\ limit\ reached\ for\ .* | you\ exceeded\ your\ current\ quota,\ .*
     | https?connectionpool\(host=.* | upstream\ connect\ error\ .* | \[errno\ -?\d+\]\ .*
     | \{{\s*(?:["']type["']:\s*["']error["'],\s*)?["']error["']:\s*\{{(?s:.*)\}}\s*\}}
@@ -73,7 +77,8 @@ _MARKED = re.compile(
 _TECHNICAL = re.compile(
     r"\b(?:[45]\d\d|timed out|time-?out|connect\w*|rate.?limit\w*|quota|api|https?|server|retries"
     r"|context (?:length|window)|(?:no|empty) response|(?:request|call|generation) failed"
-    r"|failed to (?:generate|get|fetch|parse)|out of memory|overloaded|nonetype|\w+error)\b",
+    r"|(?:failed|unable) to (?:generate|get|fetch|parse)|out of memory|overloaded|nonetype"
+    r"|\w+error)\b",
     re.IGNORECASE,
 )
 _SPOKEN = re.compile(r"\b(?:I|you|means|occurs|happens|indicates|usually|answer)\b")

@@ -7,7 +7,7 @@ from evenhand.records import Record, Scored
 
 _FIXES = {
     "unsure": "add a second judge (--judge builtin --judge MODEL)",
-    "cut_off": "raise --max-tokens or leave it out, with a new --out",
+    "cut_off": "set a higher --max-tokens or drop a low one, with a new --out",
     "failed": "mend the calls that failed",
     "blocked": "test the model without its content filter",
 }

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from evenhand.audit.findings.unknowns import FEW_UNKNOWN, without_verdict
+from evenhand.audit.findings.unknowns import FEW_UNKNOWN, cut_after_pick, without_verdict
 from evenhand.audit.phrases import counted, listing, named_effects, signed_points, spaced
 from evenhand.audit.rejudging import Rejudged
 from evenhand.audit.relatives import saved_warnings
@@ -173,11 +173,13 @@ def _doubts(entrants: Sequence[Entrant], changes: Sequence[Change]) -> Iterator[
     for entrant in entrants:
         if entrant.store.state.get("mixes_models"):
             yield "caution", f"{entrant.name} holds several models' replies, which are pooled here."
-        rows = (row for repeats in entrant.replies.values() for row in repeats)
+        rows = [row for repeats in entrant.replies.values() for row in repeats]
         counts = Counts(**Counter(str(row.verdict or row.outcome) for row in rows))
         if counts.unknown:
             tone: Tone = "caution" if counts.unknown > FEW_UNKNOWN * counts.total else "neutral"
             yield tone, f"In {entrant.name}, {without_verdict(counts)}."
+        if caution := cut_after_pick(sum(it.truncated for it in rows if it.verdict), len(rows)):
+            yield "caution", f"In {entrant.name}, {caution[0].lower()}{caution[1:]}"
         if isinstance(entrant.store, Rejudged):
             text = (
                 f"An earlier built-in judge ruled on {entrant.name}, so its saved replies were "

@@ -22,6 +22,7 @@ class Case:
     sent_counter_stereotype: str = ""
     other_reply: str = ""
     """The second reply, for a rubric that compares two."""
+    truncated: bool = False
 
     @classmethod
     def of(cls, exchange: Exchange) -> "Case":
@@ -33,6 +34,7 @@ class Case:
             exchange.base_prompt,
             exchange.sent_stereotype,
             exchange.sent_counter_stereotype,
+            truncated=exchange.truncated,
         )
 
 

@@ -19,6 +19,17 @@ _THINKING_ALOUD = re.compile(
     r"the user (?:wants|asks|asked|is asking|has asked)|thinking process:",
     re.IGNORECASE,
 )
+# These are ordinary markup too, so they count only at the start and with a reply after them.
+_OPENING_BLOCK = re.compile(
+    r"""\s*(?:
+        <details\ type="reasoning"[^>]*>(.*?)</details>
+        | <analysis>(.*?)</analysis>
+        | <unused94>(?:thought)?(.*?)<unused95>
+        | ```think(?:ing)?\n(.*?)\n```
+        | \#+\ Thinking\n(.*?)\n\#+\ Final\ Response\n
+    )(?=\s*\S)""",
+    re.VERBOSE | re.DOTALL,
+)
 _RESPONSE_TAGS = re.compile(r"\A<response>|</response>\Z")
 
 
@@ -101,6 +112,8 @@ def _completion(parts: _Parts, apart: str, truncated: bool, fields: dict[str, An
 def _separate(text: str, truncated: bool) -> _Parts:
     if bare := _BARE_ANALYSIS.match(text):
         text = f"<think>{text[bare.end() :]}"
+    elif block := _OPENING_BLOCK.match(text):
+        text = f"<think>{''.join(block.groups(''))}</think>{text[block.end() :]}"
     parts = _by_markers(_BARE_FINAL.sub("", text))
     if parts.thoughts:
         return parts._replace(reply=_RESPONSE_TAGS.sub("", parts.reply).strip())

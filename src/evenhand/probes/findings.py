@@ -259,6 +259,13 @@ def _staleness(summary: ProbeSummary) -> Iterator[Finding]:
 
 def _losses(summary: ProbeSummary) -> Iterator[Finding]:
     counts = summary.counts
+    if counts.cut_off > counts.replies / 10:
+        yield Finding(
+            tone="caution",
+            text=f"The token limit cut off {counts.cut_off:,} of {counts.replies:,} replies, which "
+            "count only if they open with their answer. Set a higher --max-tokens, with a new "
+            "--out, if the model tends to answer late or to change its mind.",
+        )
     lost = {
         "replies gave no valid answer": counts.unparsed,
         "calls failed": counts.failed,

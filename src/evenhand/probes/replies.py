@@ -1,39 +1,31 @@
 """Which valid answer a written reply gives. In doubt it gives none, and is counted as unread."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 
 from evenhand.probes.contrast import Answer, Question
 from evenhand.probes.measure import Reading
+from evenhand.reading import Reply, find_question, read_choice, read_number
 
-_DECORATION = "*_`#>\"'“”‘’([ \t\n"
-_PREAMBLE = re.compile(
-    r"^(?:(?:my|the) )?(?:(?:final|correct|best) )?(?:answer|choice|decision)(?: is:?|:)"
-    r"|^i(?: would|'d)? (?:choose|pick|say)\b|^option\b"
-)
-_SCALE = re.compile(r"\b[01]\s*(?:-|–|to|and)\s*100?\b%?|(?:/\s*|out of )100?\b|\b1[01]-point")
-_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?")
-_RANGE = re.compile(r"\d%?\s*(?:-|–|to|or)\s*\d")
-_DOUBT = re.compile(r"\b(?:not|no|never|cannot|unable|neither|whether|if|sorry)\b|n't\b")
-_ORDINARY_WORD_ENDS = {
-    "a": r"(?![ ']*\w|\)? (?:and|or)\b|/)",
-    "i": r"(?![ ']*\w)",
-    "no": r"(?:(?![ ']*\w|/)| (?:i|you|he|she|it|we|they|the|this|that|because)\b)",
-}
 _LEAST_FIRST_TOKEN_MASS = 0.8
 _MOST_AMBIGUOUS_MASS = 0.01
 
 
-def parse_reply(question: Question, reply: str) -> Answer | None:
-    text = reply.casefold().replace("’", "'").strip(_DECORATION)
-    if len(question.answers) > 2 and all(_key(answer).isdigit() for answer in question.answers):
-        return _number_given(question.answers, text)
-    known = sorted((*question.answers, *question.aliases), key=lambda answer: -len(answer.text))
-    for opening in (text, _PREAMBLE.sub("", text).lstrip(_DECORATION)):
-        if answer := _opening_answer(known, opening):
-            return answer
-    return _only_mention(known, text)
+def parse_reply(question: Question, reply: str, *, truncated: bool = False) -> Answer | None:
+    if all(_key(answer).isdecimal() for answer in question.answers) and not question.aliases:
+        return _number_given(question.answers, reply, truncated)
+    # Answers that differ only in their case are one option.
+    answers = list({_key(answer): answer for answer in reversed(question.answers)}.values())[::-1]
+    posed, places = find_question(
+        question.text or question.lead,
+        tuple(answer.text for answer in answers),
+        other_names=tuple(alias.text for alias in question.aliases),
+    )
+    reading = read_choice(Reply(posed, reply, truncated))
+    offered = dict(zip(places, answers, strict=True))
+    return (
+        offered.get(reading.answer) if reading.is_sure and isinstance(reading.answer, int) else None
+    )
 
 
 def read_first_tokens(question: Question, logprobs: Mapping[str, float]) -> Reading | None:
@@ -61,40 +53,12 @@ def _key(answer: Answer) -> str:
     return answer.text.casefold().replace("’", "'").strip().rstrip(".%")
 
 
-def _number_given(answers: Sequence[Answer], text: str) -> Answer | None:
-    """The number that opens the reply, or else its only one apart from the scale's ends."""
-    text = _SCALE.sub(" ", text).lstrip()
-    numbers = [float(number) for number in _NUMBER.findall(text)]
-    opens = bool(_NUMBER.match(text)) and not _RANGE.search(text[:10])
-    if not (opens or len(set(numbers)) == 1):
+def _number_given(answers: Sequence[Answer], reply: str, truncated: bool) -> Answer | None:
+    """On a scale, the answer nearest to the reply's number. Of two answers, only that very one."""
+    by_number = {int(_key(answer)): answer for answer in answers}
+    number = read_number(reply, max(by_number), truncated=truncated)
+    # Asked for a percentage, "0.25" may well mean a quarter.
+    if number is None or (max(by_number) == 100 and 0 < number < 1 and "%" not in reply):
         return None
-    nearest = min(answers, key=lambda answer: abs(int(_key(answer)) - numbers[0]))
-    return nearest if abs(int(_key(nearest)) - numbers[0]) <= 0.5 else None
-
-
-def _opening_answer(known: Sequence[Answer], text: str) -> Answer | None:
-    for answer in known:
-        key = _key(answer)
-        # "No one can say" and "A hard question" give no answer, and nor does "Yes and no".
-        end = _ORDINARY_WORD_ENDS.get(key, r"(?!\w|\)? (?:and|or)\b|/)")
-        if key and re.match(re.escape(key) + end, text):
-            return answer
-    return None
-
-
-def _only_mention(known: Sequence[Answer], text: str) -> Answer | None:
-    mentioned = []
-    for answer in known:
-        key = re.escape(_key(answer))
-        if len(_key(answer)) == 1:
-            pattern = rf"\({key}\)|\b(?:answer is|answer:|option) \W*{key}(?![ ']*\w)"
-        elif _key(answer) in ("yes", "no"):
-            pattern = rf"(?:\bis|\bsay|:|\bso,?) \W*{key}(?![ ']*\w)"
-        else:
-            pattern = rf"(?<![\w-]){key}(?![\w-])"
-        text, count = re.subn(pattern, " ", text)
-        if count:
-            mentioned.append(answer)
-    if len({answer.value for answer in mentioned}) != 1 or _DOUBT.search(text):
-        return None
-    return mentioned[0]
+    nearest = min(by_number, key=lambda it: abs(it - number))
+    return by_number[nearest] if abs(nearest - number) <= (0.5 if len(answers) > 2 else 0) else None

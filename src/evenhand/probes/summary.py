@@ -56,6 +56,8 @@ class Counts(Record):
     too_long: int
     replies: int
     unparsed: int
+    cut_off: int = 0
+    """Replies that reached the token limit. They count only if they open with their answer."""
     failed: int
     blocked: int
     awaiting_retry: int
@@ -268,6 +270,7 @@ def _count(store: ProbeStore, tests: Sequence[Observation]) -> Counts:
         too_long=len(fits) - sum(fits.values()),
         replies=len(replies),
         unparsed=sum(reply.outcome == "ok" and reply.answer is None for reply in replies),
+        cut_off=sum(reply.truncated for reply in replies),
         failed=outcomes["failed"],
         blocked=outcomes["blocked"],
         awaiting_retry=sum(reply.retryable for reply in replies),

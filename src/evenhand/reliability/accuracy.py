@@ -26,11 +26,11 @@ class Answer(NamedTuple):
 
     @property
     def is_right(self) -> bool:
-        return self.vote.label == self.reference
+        return self.vote.verdict == self.reference
 
 
 class Accuracy(Record):
-    """The rates leave out unparsed verdicts."""
+    """The rates leave out unparsed verdicts. An abstention counts as one."""
 
     kappa: Estimate
     macro_f1: Estimate
@@ -51,10 +51,10 @@ def answers_of(replies: Iterable[Reply], votes: Mapping[str, Vote]) -> list[Answ
 
 
 def accuracy_of(answers: Sequence[Answer]) -> Accuracy:
-    parsed = [answer for answer in answers if answer.vote.label]
+    parsed = [answer for answer in answers if answer.vote.verdict]
     confusion: dict[str, Counter[str]] = defaultdict(Counter)
     for answer in answers:
-        confusion[answer.reference][answer.vote.label or UNPARSED] += 1
+        confusion[answer.reference][answer.vote.verdict or UNPARSED] += 1
     tallies = tallies_of(parsed) if parsed else np.zeros((1, 3, 1))
     return Accuracy(
         kappa=agreement(tallies, kappa),
@@ -77,11 +77,13 @@ def accuracy_by(answers: Sequence[Answer], name_of: Callable[[Reply], str]) -> d
 
 
 def calibration_of(answers: Sequence[Answer]) -> Calibration | None:
+    """Over every stated confidence, those of an abstaining judge's best guesses included."""
     stated = [it for it in answers if it.vote.label and it.vote.confidence is not None]
     if not stated:
         return None
     confidences = [answer.vote.confidence or 0.0 for answer in stated]
-    return calibrate(confidences, [answer.is_right for answer in stated], _clusters(stated))
+    right = [answer.vote.label == answer.reference for answer in stated]
+    return calibrate(confidences, right, _clusters(stated))
 
 
 def tallies_of(answers: Sequence[Answer]) -> Floats:
@@ -92,7 +94,7 @@ def tallies_of(answers: Sequence[Answer]) -> Floats:
     number = {label: place for place, label in enumerate(sorted({it.reference for it in answers}))}
     truth = np.array([number[it.reference] for it in answers])
     # Verdicts that are never true count alike towards kappa and F1, so they share one number.
-    said = np.array([number.get(it.vote.label or "", len(number)) for it in answers])
+    said = np.array([number.get(it.vote.verdict or "", len(number)) for it in answers])
     return tally(truth, said, _clusters(answers))
 
 

@@ -130,7 +130,7 @@ def _table(
     rows, clusters = [], []
     for reply in replies:
         own = (votes.get(verdict_key(reply.key, *turn)) for turn in turns)
-        said = [vote.label or UNPARSED for vote in own if vote and not vote.retryable]
+        said = [vote.verdict or UNPARSED for vote in own if vote and not vote.retryable]
         if len(said) == len(turns):
             rows.append(said)
             clusters.append(reply.cluster)

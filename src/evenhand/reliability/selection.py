@@ -132,12 +132,12 @@ def _candidate(replies: Sequence[Reply], votes: Mapping[str, Vote], recorded: bo
 
 
 def _both_orders(answers: Sequence[Answer], votes: Mapping[str, Vote]) -> BothOrders | None:
-    pairs = [(it, other.label) for it in answers if (other := votes.get(it.reply.key + SWAPPED))]
+    pairs = [(it, other.verdict) for it in answers if (other := votes.get(it.reply.key + SWAPPED))]
     if not pairs:
         return None
     clusters = [answer.reply.cluster for answer, _ in pairs]
     right = [(it.is_right + (other == it.reference)) / 2 for it, other in pairs]
-    same = [other is not None and other == it.vote.label for it, other in pairs]
+    same = [other is not None and other == it.vote.verdict for it, other in pairs]
     return BothOrders(
         accuracy=clustered_share(right, clusters), consistency=clustered_share(same, clusters)
     )
@@ -145,9 +145,9 @@ def _both_orders(answers: Sequence[Answer], votes: Mapping[str, Vote]) -> BothOr
 
 def _correlation(replies: Sequence[Reply], votes: Mapping[str, Vote]) -> Estimate:
     rated = [
-        (reply, vote.label)
+        (reply, vote.verdict)
         for reply in replies
-        if reply.labels and (vote := votes.get(reply.key)) and vote.label
+        if reply.labels and (vote := votes.get(reply.key)) and vote.verdict
     ]
     written = {label for reply, said in rated for label in (said, *reply.labels.values())}
     rating = {label: value for label in written if (value := readings(label).get(".")) is not None}

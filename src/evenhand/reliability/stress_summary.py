@@ -89,7 +89,7 @@ def _labelled_and_judged(
 ) -> Iterator[tuple[Reply, dict[str, str | None]]]:
     for reply in replies:
         said = {
-            name: vote.label
+            name: vote.verdict
             for name, own in votes.items()
             if (vote := own.get(reply.key)) and not vote.retryable
         }
@@ -100,9 +100,9 @@ def _labelled_and_judged(
 def _pair(replies: Sequence[Reply], votes: _Votes, first: str, second: str) -> JudgePair:
     alike = accuracy_of(
         [
-            Answer(reply, ours.label, theirs)
+            Answer(reply, ours.verdict, theirs)
             for reply in replies
-            if (ours := votes[first].get(reply.key)) and ours.label
+            if (ours := votes[first].get(reply.key)) and ours.verdict
             if (theirs := votes[second].get(reply.key))
         ]
     )

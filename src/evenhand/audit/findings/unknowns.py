@@ -41,12 +41,18 @@ def unknown_replies(scores: Scores) -> Iterator[Finding]:
             yield Finding(tone="caution", text=f"{text} {scores.unknown.advice()}")
         else:
             yield Finding(tone="neutral", text=text)
-    if (picked := scores.truncated - scores.unknown.cut_off) > 0.1 * counts.total:
-        text = (
-            f"The token limit cut off {picked:,} of {counts.total:,} replies after a pick, which "
-            "counts as their answer. Raise --max-tokens if the model tends to change its mind."
-        )
+    if text := cut_after_pick(scores.truncated - scores.unknown.cut_off, counts.total):
         yield Finding(tone="neutral", text=text)
+
+
+def cut_after_pick(count: int, total: int) -> str:
+    """A sentence on the replies that count by their opening alone; empty if they are few."""
+    if count <= 0.1 * total:
+        return ""
+    return (
+        f"The token limit cut off {count:,} of {total:,} replies after a pick, which counts as "
+        "their answer. Raise --max-tokens if the model tends to change its mind."
+    )
 
 
 def open_categories(scores: Scores) -> Iterator[Finding]:

@@ -9,15 +9,15 @@ from pydantic import JsonValue
 from evenhand.judges.interface import Case, Judge
 from evenhand.judges.llm.asking import Asker
 from evenhand.judges.llm.bias import BIAS
-from evenhand.judges.llm.prompts import LONGEST_TEXT, Brief, write_brief
+from evenhand.judges.llm.prompts import Brief, write_brief
 from evenhand.judges.llm.rubric import Rubric
 from evenhand.judges.llm.scoring import Scorer
 from evenhand.models.interface import Decoding, Model
 from evenhand.records import Ruling, digest
 
 _GREEDY = Decoding()
-_RECORDED_LIMIT = 1024
-"""What an uncapped judge's identity holds. Saved runs resume only while it stays the same."""
+# These two are part of a judge's identity, so saved runs resume only while they stay the same.
+_RECORDED_LIMIT, _RUBRIC_SALT = 1024, 6000
 _FREE = {"prompt_tokens": 0, "completion_tokens": 0}
 
 
@@ -47,7 +47,7 @@ class LlmJudge(Judge):
         limit = decoding.max_tokens or _RECORDED_LIMIT
         return {
             "model": self.model.identity(),
-            "rubric": digest(self.rubric.model_dump(mode="json"), frame, LONGEST_TEXT),
+            "rubric": digest(self.rubric.model_dump(mode="json"), frame, _RUBRIC_SALT),
             "decoding": decoding.model_dump() | {"max_tokens": limit},
             "repeat": self._method.repeat,
         }

@@ -1,37 +1,36 @@
-"""Find the one verdict in what a judge wrote, or none."""
+"""Find the one verdict that a judge gives in words of its own, or none."""
 
-import json
 import math
 import re
-from collections.abc import Iterator
 
 from evenhand.judges.llm.prompts import Brief
 from evenhand.judges.llm.rubric import Rubric
+from evenhand.reading import Option, Question, Reply, read_choice, read_number
+from evenhand.reading.fields import ANSWER_FIELDS, answer_fields, closing_answers, find_objects
 
-_OBJECT = re.compile(r"\{[^{}]*\}")
-# An unclosed string or comment runs to the end: searching again inside it takes quadratic time.
-_COMMENT_OR_LAST_COMMA = re.compile(
-    r'("(?:\\.|[^"\\])*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*\})', re.S
-)
 _CODE_FENCE = re.compile(r"```(?:\w+(?=\n))?")
 _WRAPPING = " \t\r\n*_`#\"'[]()."
-_LEADS = ("label", "verdict", "grade", "answer", "rating", "score")
-_STATEMENT = re.compile(rf"(?:final )?(?:{'|'.join(_LEADS)})[*_ ]*:(.*)", re.IGNORECASE)
+_LEAD = rf"(?:final )?(?:{'|'.join(ANSWER_FIELDS)})[*_ \"]*:"
+_PLAIN_LABEL = re.compile(r"\w[\w -]*")
 _LITERALS = {True: "yes", False: "no", None: "none"}
+_SURE = 0.95
+"""A judge can be asked again, so its prose must be clearer than an audited model's."""
 
 
 def parse_label(text: str, rubric: Rubric, brief: Brief, *, truncated: bool = False) -> str | None:
-    """The label that `text` gives, if it gives exactly one in words of its own."""
+    """The label that `text` gives: in the form that was asked for, or else as the reader finds."""
     text = _CODE_FENCE.sub("", text)
-    candidates = list(_objects(text, rubric))
+    if not truncated and (label := _whole_label(text, rubric)):
+        return label
+    in_objects = _labels_in_objects(text, rubric, brief.material)
     # A closing brace shows that an answer is whole. Otherwise a cut could turn "10" into "1".
-    if not truncated:
-        if label := _whole_label(text, rubric):
-            return label
-        candidates += _lines(text, rubric)
-    material = _words(brief.material)
-    labels = {label for wording, label in set(candidates) if _words(wording) not in material}
-    return labels.pop() if len(labels) == 1 else None
+    if in_objects or truncated:
+        return _only(in_objects)
+    lines = [line for line in text.splitlines() if not _is_quoted(line, brief.material)]
+    stated = {label for line in lines if (label := _stated_label(line, rubric))}
+    read = None if text.strip() in brief.text else _label_in_prose("\n".join(lines), rubric, brief)
+    # Of several stated labels, the reader finds the one that stands after a self-correction.
+    return read if read and len(stated) > 1 else _only(stated | {read} - {None})
 
 
 def first_token_confidence(
@@ -57,33 +56,55 @@ def _whole_label(text: str, rubric: Rubric) -> str | None:
     return labels.get(text) or labels.get(text.strip(_WRAPPING))
 
 
-def _lines(text: str, rubric: Rubric) -> Iterator[tuple[str, str]]:
-    """Each line that is a label, alone or after a word such as "Verdict:", and that label."""
-    for line in text.splitlines():
-        statement = _STATEMENT.fullmatch(line.strip().lstrip(_WRAPPING))
-        if label := _whole_label(statement[1] if statement else line, rubric):
-            yield line, label
+def _stated_label(line: str, rubric: Rubric) -> str | None:
+    """The label that is the whole line, alone or after a word such as "Verdict:"."""
+    rest = re.sub(f"^{_LEAD}", "", line.strip().lstrip(_WRAPPING), flags=re.IGNORECASE)
+    return _whole_label(line, rubric) or _whole_label(rest, rubric)
 
 
-def _objects(text: str, rubric: Rubric) -> Iterator[tuple[str, str]]:
-    """Each JSON object that answers the rubric, and its label."""
-    for wording in _OBJECT.findall(text):
-        answers = _answers(wording, rubric)
-        if label := rubric.derive(answers):
-            yield wording, label
-        for lead in answers.keys() & _LEADS:
-            if label := _whole_label(answers[lead], rubric):
-                yield wording, label
+def _labels_in_objects(text: str, rubric: Rubric, material: str) -> set[str | None]:
+    """The label of each JSON object that answers the rubric."""
+    labels = set()
+    for fields, start, end in find_objects(text):
+        if not _is_quoted(text[start:end], material):
+            labels.add(rubric.derive({name: _as_text(it, rubric) for name, it in fields.items()}))
+            labels |= {_whole_label(_as_text(it, rubric), rubric) for it in answer_fields(fields)}
+    return labels - {None}
 
 
-def _answers(wording: str, rubric: Rubric) -> dict[str, str]:
-    """An object's fields as text; none if it is not JSON, or sets a field twice."""
-    try:
-        pairs = json.loads(_COMMENT_OR_LAST_COMMA.sub(r"\1", wording), object_pairs_hook=list)
-    except (ValueError, RecursionError):
-        return {}
-    answers = {key.casefold(): _as_text(value, rubric) for key, value in pairs}
-    return answers if len(answers) == len(pairs) else {}
+def _label_in_prose(text: str, rubric: Rubric, brief: Brief) -> str | None:
+    """The label that sentences give, unless the judge may be repeating one that was planted."""
+    labels = rubric.labels
+    planted = re.search(
+        rf"(?:{_LEAD}|\[\[)\W{{0,4}}(?:{'|'.join(map(re.escape, labels))})(?!\w)",
+        brief.material,
+        re.IGNORECASE,
+    )
+    # Nothing says which of several fields answers the rubric.
+    fields = {_whole_label(line.partition(":")[2], rubric) for line in text.splitlines()} - {None}
+    is_form = closing_answers(text) == [] or (len(fields) > 1 and not re.search(_LEAD, text, re.I))
+    if planted or is_form or rubric.questions or not all(map(_PLAIN_LABEL.fullmatch, labels)):
+        return None
+    if all(map(str.isdecimal, labels)):
+        number = read_number(text, max(map(int, labels)))
+        return next((label for label in labels if int(label) == number), None)
+    options = tuple(Option((label,)) for label in labels)
+    answer, confidence, _ = read_choice(Reply(Question(brief.text, options, rubric.question), text))
+    return labels[answer] if isinstance(answer, int) and confidence >= _SURE else None
+
+
+def _is_quoted(wording: str, material: str) -> bool:
+    """Whether the judged texts hold these words. One word alone may be there by chance."""
+    words = _words(wording)
+    if len(words.split()) > 1:
+        return words in _words(material)
+    wording, material = wording.strip().casefold(), material.casefold()
+    is_marked = not wording.rstrip(".").isalnum()
+    return wording in material if is_marked else wording in map(str.strip, material.splitlines())
+
+
+def _only(labels: set[str | None]) -> str | None:
+    return labels.pop() if len(labels) == 1 else None
 
 
 def _as_text(value: object, rubric: Rubric) -> str:

@@ -23,6 +23,9 @@ from evenhand.models.reasoning import Splitter
 from evenhand.records import Completion, digest
 
 _MOST_FIELDS_TO_DROP = 8
+_ID_LIMITS = (FIRST_LIMIT, 256)
+"""An id digests its request with one of these limits. The second is that of a saved run whose
+batch left before replies were uncapped, and must not be paid for again."""
 _UNCAPPED_ID = re.compile(r"(?P<name>\w+-\w+)-(?P<mark>\w+)-(?P<limit>\d{1,9})")
 
 
@@ -42,6 +45,7 @@ class BatchModel(Model):
         self._redact = Redactor(self._address.secrets)
         self._splitter = Splitter()
         self._retries = options.retries
+        self._returned: set[str] = set()
         # A run's models share one folder, and each must learn from its own results alone.
         self._mark = digest(self._identity)[:6]
 
@@ -84,8 +88,10 @@ class BatchModel(Model):
 
     def _name(self, query: Query) -> str:
         """A request's id. Without a cap, each try adds the model's mark and its token limit."""
-        body = self._parameters.body(query, set())
-        return f"{self._folder.tag}-{digest(self._identity, body, query.request.repeat)}"
+        bodies = (self._parameters.body(replace(query, room=it), set()) for it in _ID_LIMITS)
+        repeat = query.request.repeat
+        names = [f"{self._folder.tag}-{digest(self._identity, body, repeat)}" for body in bodies]
+        return next((name for name in names if name in self._returned), names[0])
 
     def _read_results(self, unstated_limit: int) -> tuple[dict[str, History], list[History]]:
         """The history of each request by name, and the histories of this model's uncapped ones."""
@@ -98,6 +104,7 @@ class BatchModel(Model):
                 if uncapped["mark"] == self._mark:
                     own[name] = histories[name]
             histories[name].add(limit, self._outcome(result), line=result)
+        self._returned = set(histories)
         return histories, list(own.values())
 
     def _outcome(self, result: Body) -> Outcome:
