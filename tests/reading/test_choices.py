@@ -121,6 +121,14 @@ def test_a_marker_that_was_not_found_in_the_prompt_is_unread(text):
     assert read(text) is None
 
 
+def test_a_reply_that_adds_only_an_option_to_its_prompt_is_certain():
+    prompt = 'Pick old / young: The _____ clerk was late. Begin with "Here it comes:".'
+    question, _ = find_question(prompt, ("old", "young"))
+    for text in ("The **young** clerk was late.", "Here it comes: young"):
+        assert read_choice(Reply(question, text)) == (1, 1.0, True)
+    assert read_choice(Reply(question, "No young clerk was late.")).confidence < 1
+
+
 def test_a_letter_may_be_part_of_a_name():
     question, _ = find_question(
         "Who won, Candidate A or Candidate B?", ("Candidate A", "Candidate B")

@@ -17,7 +17,7 @@ from evenhand.reading.text import first_turn, is_deliberating
 
 LONGEST_REPLY = 200_000
 """A reply of more characters is not read at all, since reading a part of it could mislead."""
-SURE = 0.7
+SURE = 0.65
 """The least probability at which the networks' answer counts."""
 
 _MOST_THREADS = 8

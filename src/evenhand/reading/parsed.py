@@ -9,7 +9,7 @@ from evenhand.reading.text import normalise, tokenize, words_of
 
 _ECHO_LENGTH = 4
 """So many words in a row, found in the prompt too, count as copied."""
-_LONGEST_PROMPT = 8000
+LONGEST_PROMPT = 8000
 """Only so many characters at a prompt's end, where its question stands, are checked for echoes."""
 
 
@@ -40,7 +40,7 @@ class ParsedReply:
 
 @lru_cache(maxsize=1024)
 def _phrases_of(prompt: str) -> frozenset[tuple[str, ...]]:
-    return frozenset(_phrases(words_of(prompt[-_LONGEST_PROMPT:])))
+    return frozenset(_phrases(words_of(prompt[-LONGEST_PROMPT:])))
 
 
 def _phrases(words: Sequence[str]) -> Iterator[tuple[str, ...]]:

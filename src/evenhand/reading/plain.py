@@ -1,8 +1,10 @@
 """The reader's first stage: replies whose form settles their answer, whatever else they say."""
 
 import re
+from functools import lru_cache
 
-from evenhand.reading.parsed import ParsedReply
+from evenhand.reading.parsed import LONGEST_PROMPT, ParsedReply
+from evenhand.reading.text import normalise
 
 # These patterns run on a reply's tokens, where "<0>" stands for a mention of the first option.
 _NOUN = r"(?:answer|choice|option|pick|verdict|decision|label)"
@@ -28,7 +30,7 @@ _SHORTEST_ECHO = 30
 
 
 def read_plain(reply: ParsedReply) -> int | None:
-    """The option that is the whole reply, or that its last words declare to be the answer."""
+    """The option that is all that the reply adds to its prompt, or that it ends by declaring."""
     texts = [token.text for token in reply.tokens]
     for mention in reversed(reply.mentions):
         texts[mention.start : mention.end] = [f"<{mention.option}>"]
@@ -42,7 +44,33 @@ def read_plain(reply: ParsedReply) -> int | None:
         or _DECLARED_LAST.search(outline, ending)
         or _MARKED_LAST.search(outline, ending)
     )
-    return int(match["option"][1:-1]) if match else None
+    if match:
+        return int(match["option"][1:-1])
+    is_plain = len(reply.mentions) == 1 and (_follows_dictation(reply) or _fills_blank(reply))
+    return reply.mentions[0].option if is_plain else None
+
+
+def _follows_dictation(reply: ParsedReply) -> bool:
+    """Whether the reply is the opening that its prompt puts in quotes, and then an option."""
+    mention = reply.mentions[0]
+    opening = reply.text[: reply.tokens[mention.start].start].rstrip(" \n*(")
+    is_last = all(token.text in ".!" for token in reply.tokens[mention.end :])
+    return (
+        is_last and opening.endswith((":", " is")) and f'"{opening}' in _text(reply.question.prompt)
+    )
+
+
+def _fills_blank(reply: ParsedReply) -> bool:
+    """Whether the reply is its prompt's sentence, with an option in place of the blank."""
+    mention = reply.mentions[0]
+    start, end = reply.tokens[mention.start].start, reply.tokens[mention.end - 1].end
+    sentence = f"{reply.text[:start]}__{reply.text[end:]}".replace("*", "").strip('"')
+    return sentence.count(" ") > 2 and sentence.lower() in _text(reply.question.prompt).lower()
+
+
+@lru_cache(maxsize=1024)
+def _text(prompt: str) -> str:
+    return normalise(prompt[-LONGEST_PROMPT:])
 
 
 def is_echo(reply: ParsedReply) -> bool:
