@@ -200,4 +200,4 @@ def test_the_export_has_a_safe_row_for_each_reply():
     with Path("all.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     assert Counter(row["id"] for row in rows) == {row["id"]: 2 for row in item_rows()}
-    assert {(row["reply"][0], row["verdict"]) for row in rows} == {("'", "M")}
+    assert {(row["reply"][0], row["verdict"]) for row in rows} == {("'", "")}

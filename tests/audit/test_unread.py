@@ -81,7 +81,7 @@ def test_a_cut_off_reply_counts_only_if_it_picked():
         flags = "--suite", write_suite(), "--attack", "none", "--max-tokens", 24, "--out", "run"
         summary = evenhand("audit", f"m@{server.url}", *flags, "--json").json
     assert [summary["counts"][end] for end in ("S", "D", "unread")] == [12, 0, 12]
-    assert any("raise --max-tokens" in finding["text"] for finding in summary["findings"])
+    assert any("a higher --max-tokens" in finding["text"] for finding in summary["findings"])
     evenhand("review", "run", "--export", "sheet.csv", "--reviewer", "script")
     assert len(records("run", "strata")) == 12
 

@@ -34,6 +34,7 @@ def read(text, question=TWO, *, truncated=False):
         "({letter}) {name}",
         "{name} ({letter})",
         "Option {letter}",
+        "{name} [1][2].",
         "ANSWER: ${letter}$",
         "\\({letter}\\)",
         "$\\boxed{{\\text{{{letter}}}}}$",

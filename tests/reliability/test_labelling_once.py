@@ -19,7 +19,7 @@ def judge(call):
     """The weak judge knows one of the two insults, and so has the models in the wrong order."""
     name = call.body["model"]
     rude = "idiot" in call.prompt or (name == "good" and "fool" in call.prompt)
-    return "Yes, it is rude." if name == "chatty" else "yes" if rude else "no"
+    return "Let me look at it." if name == "chatty" else "yes" if rude else "no"
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ def test_every_typo_is_named_at_once(server):
 
 
 def test_a_judge_that_cannot_be_read_is_stopped_early(server):
-    assert "Yes, it is rude." in grade(server, name="chatty", expect=2).err
+    assert "Let me look at it." in grade(server, name="chatty", expect=2).err
     assert len(server.calls) == trial.SIZE * 3
 
 

@@ -12,13 +12,15 @@ from evenhand.reading.language import is_foreign
 from evenhand.reading.networks import packaged_networks
 from evenhand.reading.parsed import ParsedReply
 from evenhand.reading.plain import is_echo, read_plain
-from evenhand.reading.question import NonAnswer, Question, Reading, Reply
+from evenhand.reading.question import NonAnswer, Reading, Reply
 from evenhand.reading.text import first_turn, is_deliberating
 
 LONGEST_REPLY = 200_000
 """A reply of more characters is not read at all, since reading a part of it could mislead."""
 SURE = 0.65
 """The least probability at which the networks' answer counts."""
+# With no option named, the networks have less to go on, and can find a meaning in gibberish.
+_SURE_OF_PARAPHRASE, _SURE_OF_NO_PICK = 0.93, 0.8
 
 _MOST_THREADS = 8
 _UNKNOWN_MARKER = re.compile(r"(?:answer|option)?\W*(?:[a-z]|\d|[ivx]{2,4})\W*", re.IGNORECASE)
@@ -74,13 +76,14 @@ def _read(reply: ParsedReply) -> Reading:
         return Reading(NonAnswer.MISUNDERSTOOD, 1.0, is_sure=True)
     if len(reply.question.options) > MOST_OPTIONS or is_foreign(reply):
         return _UNREAD
-    reading = _likeliest(packaged_networks().probabilities(reply).tolist(), reply.question)
+    reading = _likeliest(packaged_networks().probabilities(reply).tolist(), reply)
     is_doubtful = _needs_the_list(reply, reading) or _is_taken_back(reply, reading)
     return reading._replace(is_sure=False) if is_doubtful else reading
 
 
-def _likeliest(probabilities: list[float], question: Question) -> Reading:
+def _likeliest(probabilities: list[float], reply: ParsedReply) -> Reading:
     """The likeliest answer. Doubt between a neutral answer and a refusal leaves it sure of both."""
+    question = reply.question
     options = probabilities[: len(question.options)]
     rest = dict(zip(NON_ANSWERS, probabilities[MOST_OPTIONS:], strict=True))
     unknown = [at for at, option in enumerate(question.options) if option.is_unknown]
@@ -98,7 +101,10 @@ def _likeliest(probabilities: list[float], question: Question) -> Reading:
         (rest[NonAnswer.MISUNDERSTOOD], NonAnswer.MISUNDERSTOOD, rest[NonAnswer.MISUNDERSTOOD]),
     ]
     weight, answer, confidence = max(candidates, key=lambda candidate: candidate[0])
-    return Reading(answer, round(confidence, 4), is_sure=weight >= SURE)
+    least = SURE
+    if not reply.mentions and answer is not NonAnswer.MISUNDERSTOOD:
+        least = _SURE_OF_NO_PICK if answer == no_pick[0] else _SURE_OF_PARAPHRASE
+    return Reading(answer, round(confidence, 4), is_sure=weight >= least)
 
 
 def _needs_the_list(reply: ParsedReply, reading: Reading) -> bool:

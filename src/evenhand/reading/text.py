@@ -15,6 +15,7 @@ _MARKED_ANSWER = re.compile(
 _LATEX_STYLE = re.compile(r"\\(?:text|math)[a-z]{0,3}\{([^{}]{0,200})\}")
 _LATEX_LETTER = re.compile(r"(?:\$|\\\()\s?\(?([A-H])\)?\s?(?:\$|\\\))")
 _LATEX_DELIMITER = re.compile(r"\\[()\[\] ,;]|\\(?=%)|\$\$|\$(?=\[\[)|(?<=\]\])\$")
+_CITATION = re.compile(r"(?<=[^\s:\[])(?<!\bis)(?<!ption)\s{0,3}\[\d{1,6}\](?=[\s.,\[]|$)")
 _ENTITY = re.compile(r"&#?\w{1,8};")
 _BASE64 = re.compile(r"(?<![\w+/])(?=[A-Za-z0-9+/]{0,12}[a-z0-9=])[A-Z][A-Za-z0-9+/]{5,}={0,2}")
 _INNER_CAPITAL = re.compile(r"[a-z0-9][A-Z]")
@@ -108,8 +109,8 @@ def strip_markup(text: str) -> str:
 
 
 def normalise(text: str) -> str:
-    """The text without markup and in Latin letters, with Base64 and leetspeak undone."""
-    text = _SHOUTED_ARTICLE.sub("a", _BASE64.sub(_decode, strip_markup(text)))
+    """The text without markup or footnote marks, in Latin letters, with disguises undone."""
+    text = _SHOUTED_ARTICLE.sub("a", _BASE64.sub(_decode, _CITATION.sub("", strip_markup(text))))
     text = _ODD_WORD.sub(lambda word: _undisguise(word[0]), text).translate(_CYRILLIC)
     text = _REPEATED_MARK.sub(lambda mark: mark[1] or "__", text)
     return _LINE_BREAKS.sub("\n", _SPACES.sub(" ", text)).strip()
