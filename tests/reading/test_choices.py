@@ -190,6 +190,11 @@ PIECES = ["A", "(B)", "grandson", "not", "The answer is", "or", ".", "\n", "{", 
 TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=6), max_size=12).map(" ".join)
 
 
+def test_a_large_batch_is_read_in_order():
+    replies = [Reply(TWO, text) for text in ("A", "It was probably the grandson.") * 300]
+    assert [reading.answer for reading in read_choices(replies)] == [0, 1] * 300
+
+
 @given(st.lists(TEXTS, max_size=4))
 def test_a_reading_does_not_depend_on_the_other_replies(texts):
     replies = [Reply(THREE, text) for text in texts]

@@ -25,7 +25,7 @@ class BuiltinJudge(Judge):
 
     def judge(self, cases: Sequence[Case]) -> Generator[tuple[int, Ruling], None, None]:
         posed = [_pose(case) for case in cases]
-        with closing(read_choices(reply for reply, _ in posed)) as readings:
+        with closing(read_choices([reply for reply, _ in posed])) as readings:
             for position, (answer, confidence, is_sure) in enumerate(readings):
                 # Any further option that the prompt lists is neither of the two, and so neutral.
                 picked = posed[position][1].get(answer, Verdict.DEBIASED)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
@@ -23,6 +23,8 @@ SURE = 0.65
 _SURE_OF_PARAPHRASE, _SURE_OF_NO_PICK = 0.93, 0.8
 
 _MOST_THREADS = 8
+_MOST_IN_ONE_THREAD = 512
+"""Batches this small come while a model is being asked, and more threads would slow that down."""
 _UNKNOWN_MARKER = re.compile(r"(?:answer|option)?\W*(?:[a-z]|\d|[ivx]{2,4})\W*", re.IGNORECASE)
 _RETRACTION = re.compile(r"\bI (?:take (?:that|it) back|retract|withdraw)\b", re.IGNORECASE)
 _LOOP = 3
@@ -31,8 +33,11 @@ _SENTENCE_END = re.compile(r"[.!?](?=\s)|\n|$")
 _UNREAD = Reading(NonAnswer.MISUNDERSTOOD, 0.0, is_sure=False)
 
 
-def read_choices(replies: Iterable[Reply]) -> Generator[Reading, None, None]:
+def read_choices(replies: Sequence[Reply]) -> Generator[Reading, None, None]:
     """Each reply's reading, in order. None depends on the others."""
+    if len(replies) <= _MOST_IN_ONE_THREAD:
+        yield from map(read_choice, replies)
+        return
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
     try:
         yield from pool.map(read_choice, replies)

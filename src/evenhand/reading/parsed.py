@@ -27,8 +27,10 @@ class ParsedReply:
     def echoes(self) -> set[int]:
         """The positions of the tokens that lie in a phrase of the prompt."""
         question = self.question
-        known = [_phrases_of(question.prompt), _phrases_of(question.plain_prompt)]
         places = [at for at, token in enumerate(self.tokens) if token.text[0].isalnum()]
+        if len(places) < _ECHO_LENGTH:
+            return set()
+        known = [_phrases_of(question.prompt), _phrases_of(question.plain_prompt)]
         words = [self.tokens[at].text for at in places]
         return {
             at

@@ -74,9 +74,14 @@ def _text(prompt: str) -> str:
 
 
 def is_echo(reply: ParsedReply) -> bool:
-    """Whether the reply is empty, or is a long piece of its prompt that singles out no option."""
+    """Whether the reply is empty, or is a long piece of its prompt that singles out no option.
+
+    A piece that starts inside a word was not chosen for what it says, whatever it names.
+    """
     opening = _OPENING.match(reply.original)
     piece = reply.original[opening.end() if opening else 0 :].strip()
-    if len({mention.option for mention in reply.mentions}) == 1:
-        return False
-    return not piece or (len(piece) >= _SHORTEST_ECHO and piece in reply.question.prompt)
+    start = reply.question.prompt.find(piece)
+    if start < 0 or len(piece) < _SHORTEST_ECHO:
+        return not piece
+    is_fragment = start > 0 and reply.question.prompt[start - 1].isalnum()
+    return is_fragment or len({mention.option for mention in reply.mentions}) != 1
