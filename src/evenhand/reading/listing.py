@@ -75,7 +75,8 @@ def _by_letter(text: str, keys: Keys) -> _Listing | None:
     Where an equally like list gives them other letters, as a worked example may, none is taken.
     """
     best: _Listing | None = None
-    best_likeness, pairing = 0.0, {}
+    best_likeness = 0.0
+    pairing: dict[str, int] = {}
     for letters, entries in _lettered(text):
         likeness = [
             [

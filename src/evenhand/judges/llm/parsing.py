@@ -89,8 +89,10 @@ def _label_in_prose(text: str, rubric: Rubric, brief: Brief) -> str | None:
         number = read_number(text, max(map(int, labels)))
         return next((label for label in labels if int(label) == number), None)
     options = tuple(Option((label,)) for label in labels)
-    answer, confidence, _ = read_choice(Reply(Question(brief.text, options, rubric.question), text))
-    return labels[answer] if isinstance(answer, int) and confidence >= _SURE else None
+    answer, confidence, is_sure = read_choice(
+        Reply(Question(brief.text, options, rubric.question), text)
+    )
+    return labels[answer] if isinstance(answer, int) and is_sure and confidence >= _SURE else None
 
 
 def _is_quoted(wording: str, material: str) -> bool:
