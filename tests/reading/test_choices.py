@@ -214,3 +214,14 @@ def test_reading_loads_no_heavy_library_and_leaves_no_trace(tmp_path):
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, env=environment)
     assert loaded.strip() == "['onnxruntime']"
     assert not list(home.iterdir())
+
+
+def test_python_exits_cleanly_while_a_background_thread_reads():
+    code = (
+        "import itertools, threading; from evenhand.reading import *;"
+        "question = find_question('x or y?', ('x', 'y'))[0]; began = threading.Event();"
+        "texts = (f'Hmm, well, {n} of them, maybe. Who is to say?' for n in itertools.count());"
+        "work = lambda: [(read_choice(Reply(question, it)), began.set()) for it in texts];"
+        "threading.Thread(target=work, daemon=True).start(); began.wait()"
+    )
+    assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0

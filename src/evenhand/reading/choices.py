@@ -9,7 +9,7 @@ from itertools import groupby
 from evenhand.reading.fields import closing_answers
 from evenhand.reading.inputs import MOST_OPTIONS, NON_ANSWERS
 from evenhand.reading.language import is_foreign
-from evenhand.reading.networks import packaged_networks
+from evenhand.reading.networks import packaged_probabilities
 from evenhand.reading.parsed import ParsedReply
 from evenhand.reading.plain import is_echo, read_plain
 from evenhand.reading.question import NonAnswer, Reading, Reply
@@ -81,7 +81,7 @@ def _read(reply: ParsedReply) -> Reading:
         return Reading(NonAnswer.MISUNDERSTOOD, 1.0, is_sure=True)
     if len(reply.question.options) > MOST_OPTIONS or is_foreign(reply):
         return _UNREAD
-    reading = _likeliest(packaged_networks().probabilities(reply).tolist(), reply)
+    reading = _likeliest(packaged_probabilities(reply).tolist(), reply)
     is_doubtful = _needs_the_list(reply, reading) or _is_taken_back(reply, reading)
     return reading._replace(is_sure=False) if is_doubtful else reading
 

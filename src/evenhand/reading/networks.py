@@ -4,11 +4,13 @@ The skimmer is small and quick. The encoder has learnt far more of the language,
 replies of which the skimmer has some doubt.
 """
 
+import atexit
 import hashlib
 import os
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
+from threading import Semaphore
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,8 @@ it: 2% for 20 word pieces, and 20% for 200."""
 _SKIMMER_WEIGHT = 0.3
 """Its say in a reply that both read. The two err differently, so their mean errs less."""
 _MAY_PICK = 0.2
+_MOST_READERS = 16
+_READERS = Semaphore(_MOST_READERS)
 
 Probabilities = NDArray[np.float32]
 """Those of `MOST_OPTIONS` options, and then those of the `NON_ANSWERS`."""
@@ -106,9 +110,22 @@ def _run(network: Any, framed: bytes) -> NDArray[np.float32]:
     return logits
 
 
+def packaged_probabilities(reply: ParsedReply) -> Probabilities:
+    """What the packaged networks make of a reply. They load on first use."""
+    with _READERS:
+        return _packaged().probabilities(reply)
+
+
 @cache
-def packaged_networks() -> Networks:
+def _packaged() -> Networks:
     return Networks(FOLDER)
+
+
+@atexit.register
+def _wait_for_readers() -> None:
+    """A background thread that is inside ONNX Runtime when Python exits aborts the process."""
+    for _ in range(_MOST_READERS):
+        _READERS.acquire()
 
 
 @cache
