@@ -125,7 +125,7 @@ def _packaged() -> Networks:
 def _wait_for_readers() -> None:
     """A background thread that is inside ONNX Runtime when Python exits aborts the process."""
     for _ in range(_MOST_READERS):
-        _READERS.acquire()
+        _READERS.acquire(timeout=10)  # Ctrl-C at the wrong moment can leave one taken for good.
 
 
 @cache
