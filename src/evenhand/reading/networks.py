@@ -10,7 +10,7 @@ import os
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from threading import Semaphore
+from threading import Event, Semaphore
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ _SKIMMER_WEIGHT = 0.3
 _MAY_PICK = 0.2
 _MOST_READERS = 16
 _READERS = Semaphore(_MOST_READERS)
+_EXITING = Event()
 
 Probabilities = NDArray[np.float32]
 """Those of `MOST_OPTIONS` options, and then those of the `NON_ANSWERS`."""
@@ -112,6 +113,8 @@ def _run(network: Any, framed: bytes) -> NDArray[np.float32]:
 
 def packaged_probabilities(reply: ParsedReply) -> Probabilities:
     """What the packaged networks make of a reply. They load on first use."""
+    if _EXITING.is_set():
+        raise SystemExit  # It ends a background thread quietly.
     with _READERS:
         return _packaged().probabilities(reply)
 
@@ -124,6 +127,7 @@ def _packaged() -> Networks:
 @atexit.register
 def _wait_for_readers() -> None:
     """A background thread that is inside ONNX Runtime when Python exits aborts the process."""
+    _EXITING.set()
     for _ in range(_MOST_READERS):
         _READERS.acquire(timeout=10)  # Ctrl-C at the wrong moment can leave one taken for good.
 
