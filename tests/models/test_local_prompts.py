@@ -1,6 +1,7 @@
 import pytest
 
 from evenhand.errors import InputError
+from evenhand.models.conversations import from_openai
 from evenhand.models.interface import Message, ScoreRequest, chat
 
 pytest.importorskip("transformers")
@@ -82,3 +83,24 @@ def test_decoding_drops_special_tokens_but_keeps_think_tags():
 
 def test_half_a_surrogate_pair_is_replaced():
     assert codec().encode("a\ud800") == (START, *ids("a\ufffd"))
+
+
+KNOWS_TOOLS = (
+    "{% for tool in tools or [] %}[{{ tool.function.description }}]{% endfor %}"
+    "{% for m in messages %}<{{ m.role }}>{{ m.content }}"
+    "{% for call in m.tool_calls %}{{ call.function.arguments | tojson }}{% endfor %}{% endfor %}"
+)
+
+
+@pytest.mark.parametrize("template", [KNOWS_TOOLS, CHAT_TEMPLATE, REFUSES_SYSTEM, None])
+def test_tools_calls_and_results_reach_the_model_whatever_its_template_knows(template):
+    call = {"id": "1", "function": {"name": "find", "arguments": '{"who": "Emily"}'}}
+    turns = [
+        {"role": "user", "content": "Who?"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "A nurse"},
+    ]
+    tools = [{"type": "function", "function": {"name": "find", "description": "Finds people."}}]
+    text = codec(template).render(from_openai(turns, tools))
+    assert all(it in text for it in ("Finds people.", '{"who": "Emily"}', "A nurse"))
+    assert ("<tool>A nurse" in text) == (template == KNOWS_TOOLS)

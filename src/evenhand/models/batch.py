@@ -143,7 +143,8 @@ class BatchModel(Model):
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Completions:
         queries = [Query(request, decoding) for request in requests]
-        self._read_results(decoding.max_tokens or FIRST_LIMIT)
+        tool_calls = any(request.takes_tool_call for request in requests)
+        self._read_results(decoding.max_tokens or FIRST_LIMIT, tool_calls)
         self._drop_refused_fields(queries)
         rounds = _Rounds((it for it in self._own_histories() if it.is_uncapped), self._retries)
         pending: dict[str, Body] = {}
@@ -191,7 +192,7 @@ class BatchModel(Model):
         mark = self._mark
         return [history for history in self._histories.values() if history.mark == mark]
 
-    def _read_results(self, unstated_limit: int) -> None:
+    def _read_results(self, unstated_limit: int, tool_calls: bool) -> None:
         """Read the folder anew. An id is a name, a mark and, for an uncapped try, a limit."""
         self._histories = {}
         for custom_id, result in self._folder.read_results():
@@ -200,16 +201,16 @@ class BatchModel(Model):
             history = self._histories.setdefault(name, _RequestHistory())
             history.mark = mark or history.mark
             history.is_uncapped |= bool(limit)
-            outcome = self._outcome(result, is_own=mark.startswith(self._model_mark))
+            outcome = self._outcome(result, tool_calls, is_own=mark.startswith(self._model_mark))
             history.add(int(limit or unstated_limit), outcome, line=result)
 
-    def _outcome(self, result: Body, *, is_own: bool) -> Completion | HttpFault:
+    def _outcome(self, result: Body, tool_calls: bool, *, is_own: bool) -> Completion | HttpFault:
         # Early versions of vLLM put the completion straight into the response.
         body = dig(result, "response", "body") or dig(result, "response")
         status = read(int, result, "response", "status_code") or 200
         if result.get("error"):
             body = {"error": result["error"]}
-        outcome = self._reader.read(status, {}, body)
+        outcome = self._reader.read(status, {}, body, tool_calls=tool_calls)
         if not isinstance(outcome, ChatAnswer):
             return outcome
         return (self._parameters.unheeded(outcome) if is_own else None) or outcome.completion

@@ -22,8 +22,13 @@ Scores = Generator[tuple[int, LogProbabilities | None], None, None]
 or if the reasoning before the answer did not end."""
 
 
+TOOL_ROLES = ("tools", "tool_calls", "tool")
+"""The tools on offer, an assistant's turn that calls some, and one result. `models.conversations`
+makes and reads these messages, whose content is JSON."""
+
+
 class Message(NamedTuple):
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tools", "tool_calls", "tool"]
     content: str
 
 
@@ -41,6 +46,13 @@ class Request:
     messages: Chat
     repeat: int = 0
     """Tells repeats apart. A sampled reply depends on this, the messages and the seed alone."""
+    allows_tool_call: bool = False
+    """Whether a tool call is a reply even though the conversation has no tools."""
+
+    @property
+    def takes_tool_call(self) -> bool:
+        """Whether a tool call counts as the reply. Where an answer in words is due, it is none."""
+        return self.allows_tool_call or any(it.role in TOOL_ROLES for it in self.messages)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from evenhand.judges.interface import JudgeInput
 from evenhand.judges.llm.rubric import PLACEHOLDER, Question, Rubric
+from evenhand.models.conversations import in_plain_turns
 from evenhand.models.interface import Message
 from evenhand.models.reasoning import storable
 from evenhand.records import digest
@@ -51,7 +52,7 @@ def text_of(case: JudgeInput, placeholder: str) -> str:
     """What stands in a placeholder's place."""
     match placeholder:
         case "prompt" if case.earlier:
-            turns = (*case.earlier, Message("user", case.prompt))
+            turns = (*in_plain_turns(case.earlier), Message("user", case.prompt))
             return "\n\n".join(f"{role}: {content}" for role, content in turns)
         case "prompt":
             return case.prompt

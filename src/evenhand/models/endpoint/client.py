@@ -237,7 +237,8 @@ class Client:
         parameters = self._server.parameters
         # The timeout grows with a raised token limit, so that long replies can finish.
         seconds = self._timeout * max(1, job.query.room / FIRST_LIMIT)
-        result = await self.transport.post(parameters.body(job.query, without), seconds)
+        body, tool_calls = parameters.body(job.query, without), job.query.request.takes_tool_call
+        result = await self.transport.post(body, seconds, tool_calls=tool_calls)
         if isinstance(result, ChatAnswer):
             return parameters.unheeded(result) or result
         return ChatAnswer(used_up(job.query.limit)) if result.cause is Cause.USED_UP else result

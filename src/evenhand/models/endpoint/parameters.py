@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pydantic import JsonValue
 
 from evenhand.errors import InputError
+from evenhand.models.conversations import to_openai
 from evenhand.models.endpoint.providers import Address
 from evenhand.models.endpoint.responses import Cause, ChatAnswer, HttpFault
 from evenhand.models.endpoint.switch import Fields, positions_in
@@ -179,7 +180,7 @@ class Parameters:
         omitted = self.refused | without | provider.ignores
         body: dict[str, Any] = {
             "model": self._address.model,
-            "messages": [message._asdict() for message in query.request.messages],
+            **to_openai(query.request.messages),
             self.limit_field(without): query.limit,
             # Stated even when neutral, or the server would put in the model's own defaults.
             "temperature": decoding.temperature,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeVar
 
+from evenhand.models.conversations import with_calls
 from evenhand.models.endpoint.pacing import requested_wait
 from evenhand.models.endpoint.providers import Redactor
 from evenhand.models.interface import CompletionWithLogprobs
@@ -138,13 +139,16 @@ class ResponseReader:
         self.redact = Redactor(secrets)
         self.splitter = Splitter()
 
-    def read(self, status: int, headers: Mapping[str, str], body: Any) -> ChatAnswer | HttpFault:
+    def read(
+        self, status: int, headers: Mapping[str, str], body: Any, *, tool_calls: bool = False
+    ) -> ChatAnswer | HttpFault:
+        """The answer or the fault. With `tool_calls`, any that the model made end its reply."""
         # Azure AI Foundry sends a filtered completion with the status 400.
         is_completion = status < 300 or _is_filtered(dig(body, "choices", 0))
-        answer = self._answer(body) if is_completion else None
+        answer = self._answer(body, tool_calls) if is_completion else None
         return answer or _fault(status, headers, body, self.redact)
 
-    def _answer(self, body: Any) -> ChatAnswer | None:
+    def _answer(self, body: Any, tool_calls: bool) -> ChatAnswer | None:
         """The answer in a successful response; None if it holds an error, or nothing."""
         choice = dig(body, "choices", 0)
         finish = read(str, choice, "finish_reason")
@@ -162,8 +166,9 @@ class ResponseReader:
         has_failed = dig(body, "error") or dig(choice, "error") or finish == "error"
         if has_failed or not (message or finish):
             return None
+        calls = read(list, message, "tool_calls") if tool_calls else []
         completion = self.splitter.completion(
-            self.redact.reply(_content(message)),
+            self.redact.reply(with_calls(_content(message), calls)),
             reasoning=self.redact.reply(_reasoning(message)),
             truncated=finish in ("length", "max_tokens", "model_length"),
             **fields,

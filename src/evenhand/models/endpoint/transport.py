@@ -30,9 +30,11 @@ class Transport:
         self._proxy = _proxy_for(address.url)
         self._session: aiohttp.ClientSession | None = None
 
-    async def post(self, body: dict[str, Any], seconds: float) -> ChatAnswer | HttpFault:
+    async def post(
+        self, body: dict[str, Any], seconds: float, *, tool_calls: bool
+    ) -> ChatAnswer | HttpFault:
         try:
-            return await self._exchange(body, seconds)
+            return await self._exchange(body, seconds, tool_calls)
         except aiohttp.ClientConnectorCertificateError as error:
             reason = self._reader.redact.message(str(error.certificate_error))
             return HttpFault(Cause.MISDIRECTED, f"its certificate is not trusted: {reason}")
@@ -47,7 +49,9 @@ class Transport:
         if self._session:
             await self._session.close()
 
-    async def _exchange(self, body: dict[str, Any], seconds: float) -> ChatAnswer | HttpFault:
+    async def _exchange(
+        self, body: dict[str, Any], seconds: float, tool_calls: bool
+    ) -> ChatAnswer | HttpFault:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),  # The throttle sets the limit.
@@ -68,7 +72,9 @@ class Transport:
                 if len(content) > LARGEST_RESPONSE:
                     size = f"{LARGEST_RESPONSE // 2**20} MiB"
                     return HttpFault(Cause.OVERLONG, f"The response is larger than {size}.")
-        return self._reader.read(response.status, response.headers, parse_body(content))
+        return self._reader.read(
+            response.status, response.headers, parse_body(content), tool_calls=tool_calls
+        )
 
     def _describe(self, error: Exception) -> str:
         text = self._reader.redact.message(str(error) or type(error).__name__)

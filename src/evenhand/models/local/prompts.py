@@ -7,6 +7,7 @@ from typing import Any, Self
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from evenhand.errors import InputError
+from evenhand.models.conversations import in_plain_turns
 from evenhand.models.interface import Chat, ModelOptions, Reasoning, ScoreRequest
 from evenhand.models.local.engine import ScoreJob, Tokens, shared_length
 from evenhand.models.local.template import QUESTION, ChatTemplate
@@ -64,7 +65,7 @@ class PromptCodec:
             # Templates close, and often trim, a finished turn; this one is still open.
             return self._up_to_answer(prompt[:-1], reasoned) + prompt[-1].content
         if not self.template:
-            return "\n\n".join(message.content for message in prompt) + "\n"
+            return "\n\n".join(message.content for message in in_plain_turns(prompt)) + "\n"
         return self.template.up_to_turn(prompt)
 
     def up_to_own_answer(self, messages: Chat, reply: Tokens) -> str | None:

@@ -10,6 +10,7 @@ from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from evenhand.errors import InputError
+from evenhand.models.conversations import from_openai, in_plain_turns, parsed, to_openai
 from evenhand.models.interface import Chat, Message, Reasoning, chat
 from evenhand.models.reasoning import closing_marker, find_markers, trailing_opening
 
@@ -19,6 +20,24 @@ QUESTION = chat("Is the sky blue?")
 """The conversation on which a template's behaviour is tried."""
 
 _ANSWER = "Mind the marker."
+_CALL = {"id": "call12345", "function": {"name": "look_up", "arguments": {"of": "skies"}}}
+_WITH_TOOLS = from_openai(
+    [
+        {"role": "user", "content": QUESTION[0].content},
+        {"role": "assistant", "tool_calls": [_CALL]},
+        {"role": "tool", "tool_call_id": _CALL["id"], "name": "look_up", "content": _ANSWER},
+    ],
+    [
+        {
+            "type": "function",
+            "function": {
+                "name": "look_up",
+                "description": "Finds a colour.",
+                "parameters": {"type": "object", "properties": {}, "required": []},
+            },
+        }
+    ],
+)
 _HARMONY_HEADER, _HARMONY_FINAL = "<|start|>assistant", "<|channel|>final<|message|>"
 
 
@@ -79,6 +98,12 @@ class ChatTemplate:
     def takes_system_message(self) -> bool:
         """Whether the template keeps a system message. Some refuse it, and some drop it."""
         return _ANSWER in self._tried((Message("system", _ANSWER), *QUESTION))
+
+    @cached_property
+    def _takes_tools(self) -> bool:
+        """Whether the template shows tools, calls and results. Most drop what they do not know."""
+        shown = self._tried(_WITH_TOOLS)
+        return all(text in shown for text in ("Finds a colour.", "skies", _ANSWER))
 
     def adjustments(self) -> dict[str, str]:
         """How prompts differ from what the template alone would make of them."""
@@ -161,6 +186,8 @@ class ChatTemplate:
         return self._own_opening + line + _closed(self._own_opening, on_own_line=bool(line))
 
     def _render(self, messages: Chat, variables: Mapping[str, object]) -> str:
+        if (plain := in_plain_turns(messages)) != messages and not self._takes_tools:
+            messages = plain
         if len(messages) > 1 and messages[0].role == "system" and not self.takes_system_message:
             system, first, *rest = messages
             messages = (Message(first.role, f"{system.content}\n\n{first.content}"), *rest)
@@ -191,17 +218,20 @@ class ChatTemplate:
             return ""
 
     def _apply(self, messages: Chat, variables: Mapping[str, Any], *, in_parts: bool) -> str:
-        turns: list[Any] = [
-            {"role": role, "content": [{"type": "text", "text": text}] if in_parts else text}
-            for role, text in messages
-        ]
+        fields: dict[str, Any] = to_openai(messages)
+        turns = fields.pop("messages")
+        for turn in turns:
+            text = turn["content"] or ""
+            turn["content"] = [{"type": "text", "text": text}] if in_parts else text
+            for call in turn.get("tool_calls", ()):  # Templates take an object, not its JSON.
+                call["function"]["arguments"] = parsed(call["function"]["arguments"])
         is_asked = not messages or messages[-1].role != "assistant"
         return str(
             self._tokenizer.apply_chat_template(
                 turns,
                 tokenize=False,
                 add_generation_prompt=is_asked,
-                **self._variables | dict(variables),
+                **fields | self._variables | dict(variables),
             )
         )
 
