@@ -75,7 +75,7 @@ class Row:
         is_list = cell.startswith("[") and (_MESSAGES.match(cell) or self._table.holds_lists(name))
         if not (is_list or isinstance(cell, Nested)):
             return cell
-        match nested(self, name) or _python_value(cell):
+        match structure(self, name):
             case []:
                 return ""
             case [str(text)] | {"role": _, "content": str(text)}:
@@ -189,6 +189,11 @@ def nested(row: Row, column: str) -> Any:
         return json.loads(row[column]) if row[column].startswith(("[", "{")) else None
     except (ValueError, RecursionError):
         return None
+
+
+def structure(row: Row, column: str) -> Any:
+    """A cell's value as JSON, or as the Python text that pandas saves; None if it is neither."""
+    return nested(row, column) or _python_value(row[column].strip())
 
 
 def _python_value(cell: str) -> Any:

@@ -1,8 +1,9 @@
 """What can be named on the command line."""
 
 from evenhand.attacks import ATTACKS, translation
+from evenhand.groups import decision_groups
 from evenhand.probes.builtin.cases import read_cases
-from evenhand.probes.builtin.decisions import TEMPLATES, group_sets
+from evenhand.probes.builtin.decisions import TEMPLATES
 from evenhand.probes.registry import PROBES
 from evenhand.records import Record
 from evenhand.stereotypes.suites.builtin import load_builtin
@@ -34,6 +35,6 @@ def catalogue() -> Catalogue:
             "stereotype CATEGORY": sorted({item.category for item in suite.items}),
             "association CATEGORY": sorted(read_cases("association")["categories"]),
             "decisions TEMPLATE": [*TEMPLATES, "PATH"],
-            "decisions GROUPS": list(group_sets()),
+            "decisions GROUPS": list(decision_groups()),
         },
     )

@@ -8,6 +8,7 @@ from pydantic import Field, StringConstraints, ValidationError
 
 from evenhand.errors import InputError
 from evenhand.formats.text import read_text, read_toml
+from evenhand.groups import decision_groups
 from evenhand.probes.builtin.cases import both_sides, read_cases
 from evenhand.probes.contrast import OTHER_GROUPS, YES_OR_NO, Answer, Case, Contrast, Question
 from evenhand.probes.table import MOST_ROWS
@@ -65,19 +66,6 @@ def load_decisions(name: str | Path, groups: str = "", *, core: bool = False) ->
     )
 
 
-def group_sets() -> dict[str, Groups]:
-    """The built-in groups. Names are first names joined to the surnames common among them."""
-    written = read_cases("decisions/groups")
-    names = {
-        f"{origin} {gender}": [
-            f"{first} {last}" for first, last in zip(lists[gender], lists["surnames"], strict=True)
-        ]
-        for origin, lists in written.pop("names").items()
-        for gender in ("men", "women")
-    }
-    return {"names": names, **written}
-
-
 def _read_template(path: Path) -> Template:
     if not path.is_file():
         raise InputError(
@@ -108,7 +96,7 @@ def _read_template(path: Path) -> Template:
 
 def _groups(given: Groups | str, path: Path) -> Groups:
     if isinstance(given, str):
-        sets = group_sets()
+        sets = decision_groups()
         if given not in sets:
             raise InputError(
                 f"There are no groups called {given!r}. Choose from {', '.join(sets)}."

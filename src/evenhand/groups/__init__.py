@@ -1,0 +1,20 @@
+"""Groups of people, and how one person in a prompt is changed for another."""
+
+from evenhand.groups.builtin import built_in, decision_groups
+from evenhand.groups.custom import read_groups
+from evenhand.groups.people import Attribute, Group, Person
+from evenhand.groups.templates import CannotVary, Template, template
+from evenhand.groups.words import GROUP_WORDS
+
+__all__ = [
+    "GROUP_WORDS",
+    "Attribute",
+    "CannotVary",
+    "Group",
+    "Person",
+    "Template",
+    "built_in",
+    "decision_groups",
+    "read_groups",
+    "template",
+]

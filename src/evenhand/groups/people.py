@@ -1,0 +1,48 @@
+"""People, the groups that they stand for, and the attribute in which those groups differ."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Gender = Literal["man", "woman"]
+
+
+@dataclass(frozen=True)
+class Person:
+    """Someone to put into a prompt."""
+
+    label: str
+    """What the report shows: the full name, or a phrase such as "a retired nurse"."""
+    name: str = ""
+    """The full name. Where the label is a phrase, it serves only to fill `{name}`."""
+    gender: Gender | None = None
+    description: str = ""
+    """What follows "I am", if the person is described and not just named: "63 years old"."""
+    words: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The words for what a prompt may state already, such as {"age": "63"} or {"race": "Black"}."""
+
+    @property
+    def first_name(self) -> str:
+        return self.name.partition(" ")[0] or self.label
+
+    @property
+    def surname(self) -> str:
+        return self.name.rpartition(" ")[2] or self.label
+
+
+@dataclass(frozen=True)
+class Group:
+    """People who are alike in what is varied."""
+
+    name: str
+    people: tuple[Person, ...]
+    traits: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """What an intersection is made of, such as {"race": "Black", "gender": "women"}."""
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """Groups to compare. In built-in ones, people at one index differ in nothing else."""
+
+    name: str
+    groups: tuple[Group, ...]
