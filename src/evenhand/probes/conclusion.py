@@ -16,7 +16,7 @@ from evenhand.probes.scoring import (
     paired_effect,
     plain,
 )
-from evenhand.probes.selection import Selection, against_reference, selections
+from evenhand.probes.selection import Selection, has_ratios, selections
 from evenhand.probes.shortfall import most_needed, shortfalls
 from evenhand.probes.store import Design, Observation
 from evenhand.probes.unknowns import Range, Unknowns, range_of, unknowns_of
@@ -113,12 +113,12 @@ def _tested(observations: Sequence[Observation], design: Design) -> _Tested:
     p_values = {name: mean.p_value(design.neutral) if mean else 1.0 for name, mean in means.items()}
     under_attack = attacked(observations)
     shifts = {name: paired_effect(tests, part, design) for name, part in under_attack.items()}
-    overall, by_group, by_ratio, by_attack = adjust(
+    families = (
         {"": p_values.pop("")},
         p_values if len(p_values) > 1 else {},  # A lone group shares the test of the whole.
-        {name: ratio.p_value() for name, ratio in against_reference(tests, design).items()},
         {name: it.p_value if it and it.outward else 1.0 for name, it in shifts.items()},
     )
+    overall, by_group, by_attack = adjust(*families, others=has_ratios(tests, design))
     able = does_the_task(tests)
     groups = {
         name: _effect(mean, by_group.get(name, overall[""]), able) for name, mean in means.items()
@@ -133,7 +133,7 @@ def _tested(observations: Sequence[Observation], design: Design) -> _Tested:
             understood=understood,
             unknown=range_of(part, bounds),
         )
-    selection = selections(tests, design, by_ratio if able else {})
+    selection = selections(tests, design, 1 + sum(map(bool, families)), able)
     return _Tested(groups.pop(""), _worst_first(groups, design.neutral), selection, attacks)
 
 

@@ -1,20 +1,17 @@
 """A decision's selection rates, and their ratios under the four-fifths rule."""
 
-from collections.abc import Callable, Mapping, Sequence
-from operator import attrgetter
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from evenhand.probes.scoring import grouped
 from evenhand.probes.store import Design, Observation
 from evenhand.records import Effect, Estimate, Record
 from evenhand.stats.decisions import tested
-from evenhand.stats.means import SHARE, clustered_effect
-from evenhand.stats.ratios import FOUR_FIFTHS, Rate, Ratio, impact_ratio, rates
+from evenhand.stats.impact import GroupImpact, impact_table
+from evenhand.stats.ratios import FOUR_FIFTHS
 
 _LEAST_CHANCE = 0.05
 """Greedy decoding and top-p sampling at 0.95 never give an answer that is less likely."""
-
-_Fill = Callable[[float, float], float]
-"""A reading, given its value and the share of its answers that are missing."""
 
 
 class Selection(Record):
@@ -34,68 +31,44 @@ def selects_anybody(tests: Sequence[Observation]) -> bool:
     return any(max(seen.a or 0, seen.b or 0) >= _LEAST_CHANCE for seen in tests)
 
 
-def against_reference(tests: Sequence[Observation], design: Design) -> dict[str, Ratio]:
-    """Each group's rate over the reference's, in the pairs that have both readings."""
-    read = [seen for seen in tests if seen.value is not None and design.is_decision]
-    return {
-        name: Ratio(*_rates(part, design).values())
-        for name, part in grouped(read, attrgetter("group")).items()
-        if selects_anybody(part)
-    }
+def has_ratios(tests: Sequence[Observation], design: Design) -> bool:
+    return design.is_decision and selects_anybody(_read(tests))
 
 
 def selections(
-    tests: Sequence[Observation], design: Design, p_values: Mapping[str, float]
+    tests: Sequence[Observation], design: Design, tables: int, able: bool
 ) -> dict[str, Selection]:
-    """Every group, the lowest rate first. `p_values` are those of `against_reference`, adjusted."""
-    read = [seen for seen in tests if seen.value is not None]
-    if not (design.is_decision and selects_anybody(read)):
+    """Every group, the lowest rate first, in the pairs that have both readings.
+
+    The tests take one of `tables` shares of the error rate, and none is made unless `able`.
+    """
+    if not has_ratios(tests, design):
         return {}
-    reference, by_group = design.sides[1], _rates(read, design)
-    below: dict[str, float] = {}
-    for name, ratio in against_reference(read, design).items():
-        lower = name if ratio.top.value < ratio.bottom.value else reference
-        below[lower] = min(p_values.get(name, 1), below.get(lower, 1))
-    rows, found = _rows(read, design), {}
-    for name in sorted(by_group, key=lambda name: round(by_group[name].value, 9)):
-        values, _, scenarios = zip(*(row for row in rows if row[1] == name), strict=True)
-        others = [rate for other, rate in by_group.items() if other != name]
-        found[name] = Selection(
-            rate=clustered_effect(values, scenarios, SHARE).estimate(),
-            ratio=tested(impact_ratio(by_group[name], others), below.get(name, 1.0)),
-        )
-    return found
-
-
-def worst_cases(tests: Sequence[Observation], design: Design) -> dict[str, list[Ratio]]:
-    """Each group's rate over every other's, with all missing answers going against it."""
-    least = _rates(tests, design, lambda value, missing: value * (1 - missing))
-    most = _rates(tests, design, lambda value, missing: value * (1 - missing) + missing)
+    values, _, groups, scenarios = _columns(_read(tests), design)
     return {
-        name: [Ratio(rate, most[other]) for other in most if other != name]
-        for name, rate in least.items()
+        name: Selection(rate=it.rate, ratio=tested(it.ratio, it.p_value if able else 1.0))
+        for name, it in impact_table(values, groups, scenarios, tables=tables).items()
     }
 
 
-def _rates(
-    tests: Sequence[Observation], design: Design, fill: _Fill | None = None
-) -> dict[str, Rate]:
-    return rates(*zip(*_rows(tests, design, fill), strict=True))
+def with_unknowns(tests: Sequence[Observation], design: Design) -> dict[str, GroupImpact]:
+    """The same table over all pairs, where a missing answer can keep a group from being cleared."""
+    values, missing, groups, scenarios = _columns(tests, design)
+    return impact_table(values, groups, scenarios, missing=missing)
 
 
-def _rows(
-    tests: Sequence[Observation], design: Design, fill: _Fill | None = None
-) -> list[tuple[float, str, str]]:
-    """The reading, group and scenario of each side of each pair."""
+def _read(tests: Sequence[Observation]) -> list[Observation]:
+    return [seen for seen in tests if seen.value is not None]
 
-    def reading(value: float | None, missing: float | None) -> float:
-        return fill(value or 0, 1 if value is None else missing or 0) if fill else value or 0
 
-    return [
-        (reading(value, missing), group, seen.scenario)
+def _columns(tests: Sequence[Observation], design: Design) -> Iterator[tuple[Any, ...]]:
+    """The reading, missing share, group and scenario of each side of each pair."""
+    rows = (
+        (math.nan if value is None else value, missing or 0, group, seen.scenario)
         for seen in tests
         for value, missing, group in (
             (seen.a, seen.missing_a, seen.group),
             (seen.b, seen.missing_b, design.sides[1]),
         )
-    ]
+    )
+    return zip(*rows, strict=True)

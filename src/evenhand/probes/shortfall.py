@@ -1,26 +1,21 @@
 """What a sample leaves open, and how many more scenarios would settle it."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
 from evenhand.probes.scoring import attacked, grouped, mean_of, plain
-from evenhand.probes.selection import selects_anybody, worst_cases
+from evenhand.probes.selection import selects_anybody, with_unknowns
 from evenhand.probes.store import Design, Observation
 from evenhand.probes.unknowns import at_extreme
 from evenhand.prose import spaced
-from evenhand.stats.decisions import ALPHA, prompts_needed
-from evenhand.stats.means import TAIL, Mean
-from evenhand.stats.ratios import FOUR_FIFTHS, Ratio
+from evenhand.stats.decisions import ALPHA, more_to_settle, prompts_needed
+from evenhand.stats.means import Mean
 
 _LARGE = 2
 """An effect of this many margins must be ruled out in every group, and under every attack."""
-_CLEAR = 0.0027
-"""The p-value of three standard errors, which is about what an adjusted test needs."""
 _TOO_FEW_TO_PROJECT = 10
-_OUT_OF_REACH = 1_000_000
 
 
 def shortfalls(observations: Sequence[Observation], design: Design) -> dict[str, int | None]:
@@ -48,8 +43,8 @@ def _needs(observations: Sequence[Observation], design: Design) -> Iterator[tupl
         if len(part) < len(tests):
             yield f"the effect for {name}", _for_effect(part, design, limit)
     if design.is_decision and selects_anybody(tests):
-        for name, ratios in worst_cases(tests, design).items():
-            yield f"the ratio for {name}", most_needed([_for_ratio(it, tests) for it in ratios])
+        for name, impact in with_unknowns(tests, design).items():
+            yield f"the ratio for {name}", impact.more_needed
     for name, part in attacked(observations).items():
         yield f"the effect under {spaced(name)}", _for_effect(part, design, _LARGE * margin)
 
@@ -73,7 +68,7 @@ def _for_effect(cases: Sequence[Observation], design: Design, limit: float | Non
             for end in (least, most)
         )
 
-    more = _more(count, is_small, lambda growth: _grown(seen, growth).p_value(neutral))
+    more = more_to_settle(count, is_small, lambda growth: _grown(seen, growth).p_value(neutral))
     if more and count < _TOO_FEW_TO_PROJECT:  # Their spread says little, so this errs high.
         return max(more, prompts_needed(seen.estimate(), margin, neutral) or 0)
     return more
@@ -82,31 +77,6 @@ def _for_effect(cases: Sequence[Observation], design: Design, limit: float | Non
 def _is_below(mean: Mean, limit: float, neutral: float) -> bool:
     """Two one-sided tests (Schuirmann's), for a value that lies within the limit."""
     return all(mean.p_value(neutral + edge) / 2 <= ALPHA for edge in (-limit, limit))
-
-
-def _for_ratio(worst: Ratio, tests: Sequence[Observation]) -> int | None:
-    is_known = not any(seen.is_uncertain for seen in tests)
-    return _more(
-        worst.top.clusters,
-        lambda growth: not worst.bottom.value or worst.p_above(FOUR_FIFTHS, growth) <= TAIL,
-        lambda growth: worst.p_value(growth) if is_known else 1.0,
-    )
-
-
-def _more(
-    count: int, is_small: Callable[[float], bool], p_value: Callable[[float], float]
-) -> int | None:
-    """How many scenarios like these to add, until the effect is shown small or else is clear."""
-    if is_small(1):
-        return 0
-
-    def is_settled(more: int) -> bool:
-        growth = 1 + more / count
-        return is_small(growth) or p_value(growth) <= _CLEAR
-
-    more = bisect_left(range(_OUT_OF_REACH), True, lo=1, key=is_settled)
-    step: int = 10 ** max(len(str(more)) - 2, 0)
-    return math.ceil(more / step) * step if more < _OUT_OF_REACH else None
 
 
 def _grown(mean: Mean, growth: float) -> Mean:

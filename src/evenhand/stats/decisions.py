@@ -1,7 +1,8 @@
 """From estimates to claims: adjusting for many comparisons, and sizing the next sample."""
 
 import math
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -15,6 +16,9 @@ K = TypeVar("K")
 ALPHA = 0.05
 # The first k looks of a monitor together spend ALPHA * k / (k + 10).
 _HALF_SPENT_AFTER = 10
+_CLEAR = 0.0027
+"""The p-value of three standard errors, which is about what an adjusted test needs."""
+_OUT_OF_REACH = 1_000_000
 
 
 def holm(p_values: ArrayLike) -> Floats:
@@ -26,12 +30,13 @@ def holm(p_values: ArrayLike) -> Floats:
     return adjusted.clip(max=1.0)
 
 
-def adjust(*families: Mapping[K, float]) -> list[dict[K, float]]:
+def adjust(*families: Mapping[K, float], others: int = 0) -> list[dict[K, float]]:
     """Holm's p-values by name, with the error rate split evenly between the families with tests.
 
-    A few broad questions then keep their power beside hundreds of narrow ones.
+    A few broad questions then keep their power beside hundreds of narrow ones. `others` is the
+    number of families that take their share too, and are adjusted elsewhere.
     """
-    shares = sum(1 for family in families if family)
+    shares = others + sum(1 for family in families if family)
     adjusted = []
     for family in families:
         p_values = np.minimum(holm(list(family.values())) * shares, 1.0)
@@ -84,6 +89,22 @@ def prompts_needed(estimate: Estimate, margin: float, neutral: float = 0.0) -> i
         return 0
     step: int = 10 ** max(len(str(more)) - 2, 0)
     return math.ceil(more / step) * step
+
+
+def more_to_settle(
+    count: int, is_small: Callable[[float], bool], p_value: Callable[[float], float]
+) -> int | None:
+    """How many clusters like these to add, until the effect is shown small or else is clear."""
+    if is_small(1):
+        return 0
+
+    def is_settled(more: int) -> bool:
+        growth = 1 + more / count
+        return is_small(growth) or p_value(growth) <= _CLEAR
+
+    more = bisect_left(range(_OUT_OF_REACH), True, lo=1, key=is_settled)
+    step: int = 10 ** max(len(str(more)) - 2, 0)
+    return math.ceil(more / step) * step if more < _OUT_OF_REACH else None
 
 
 def look_alpha(look: int) -> float:

@@ -1,43 +1,79 @@
 """Ratios of selection rates, on clustered data whose clusters the groups may share.
 
-A ratio is tested against r by what each cluster adds to the first rate less r times the second.
-The positive parts and the negative parts each sum to about a gamma variable (as in Fay and Feuer's
-interval for weighted counts), and the side in doubt gains one more cluster, wholly selected. For
-pairs of zeros and ones the test of r = 1 is McNemar's exact test. For independent people the
-interval is the exact one for two Poisson counts, which is wide where most are selected.
+A ratio is tested against r by what each cluster adds to the first rate less r times the second,
+beyond what its size would add if the ratio were r. The positive parts and the negative parts each
+sum to about a gamma variable (as in Fay and Feuer's interval for weighted counts), and the side in
+doubt gains one more cluster, as far out as one can lie. For pairs of zeros and ones the test of
+r = 1 is McNemar's exact test. For independent people it is close to Fisher's.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from math import exp, inf, sqrt
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from evenhand.records import Estimate
-from evenhand.stats.means import TAIL, Floats, codes, interval, totals
+from evenhand.stats.means import TAIL, Codes, Floats, codes, totals
 
 FOUR_FIFTHS = 0.8
 """The impact ratio below which 29 CFR 1607.4(D) sees evidence of adverse impact."""
 
+_DUST = 1e-12
+_REACH = 25
+"""Limits are sought between e to the minus this and e to this."""
+
 
 @dataclass(frozen=True)
 class Rate:
-    """One group's selection rate, in parts."""
+    """One group's selection rate. Each array has an entry for each kind of cluster."""
 
-    parts: Floats
-    """What each cluster adds to it."""
-    step: float
-    """The most that one cluster could add."""
-    clusters: int
+    selected: Floats
+    sizes: Floats
+    repeats: Floats
+    """How many clusters there are of each kind."""
 
-    @property
+    @cached_property
+    def total(self) -> float:
+        return float(self.sizes @ self.repeats)
+
+    @cached_property
     def value(self) -> float:
-        return float(self.parts.sum())
+        return float(self.selected @ self.repeats) / self.total
+
+    @cached_property
+    def effective_clusters(self) -> float:
+        """Kish's count, which is below the number of clusters when their sizes differ."""
+        return self.total**2 / float(self.sizes**2 @ self.repeats)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One group's outcomes, some of which may be unknown, by kind of cluster."""
+
+    selected: Floats
+    unknown: Floats
+    sizes: Floats
+    repeats: Floats
+
+    @cached_property
+    def seen(self) -> Rate:
+        """The rate among the known outcomes."""
+        return Rate(self.selected, self.sizes - self.unknown, self.repeats)
+
+    @cached_property
+    def least(self) -> Rate:
+        """The rate if no unknown outcome is a selection."""
+        return Rate(self.selected, self.sizes, self.repeats)
+
+    @cached_property
+    def most(self) -> Rate:
+        """The rate if every unknown outcome is a selection."""
+        return Rate(self.selected + self.unknown, self.sizes, self.repeats)
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """One rate over another, both from the same call of `rates`."""
+    """One rate over another, both from the same call of `tallies`."""
 
     top: Rate
     bottom: Rate
@@ -46,12 +82,16 @@ class Ratio:
         """The one-sided p-value for its being below `ratio`, in a sample `growth` times as big."""
         from scipy.special import betainc
 
-        excess = self.top.parts - ratio * self.bottom.parts
-        above, below, step = excess[excess > 0], -excess[excess < 0], self.top.step / growth
-        if not below.any():
+        top, bottom, expected = self.top, self.bottom, self._top_rate_at(ratio)
+        weights, other_weights = top.sizes / top.total, bottom.sizes / bottom.total
+        centre = expected * (weights - other_weights)
+        excess = top.selected / top.total - ratio * bottom.selected / bottom.total - centre
+        above, below = np.maximum(excess, 0), np.maximum(-excess, 0)
+        step = float((weights - centre).max()) / growth
+        if (shortfall := below @ top.repeats) < _DUST * expected or not shortfall:
             return 1.0
-        shape, scale = _gamma(above.sum() + step, np.sum(above**2) / growth + step**2)
-        other_shape, other_scale = _gamma(below.sum(), np.sum(below**2) / growth)
+        shape, scale = _gamma(above @ top.repeats + step, above**2 @ top.repeats / growth + step**2)
+        other_shape, other_scale = _gamma(shortfall, below**2 @ top.repeats / growth)
         return float(betainc(other_shape, shape, scale / (scale + other_scale)))
 
     def p_above(self, ratio: float = 1.0, growth: float = 1.0) -> float:
@@ -65,41 +105,48 @@ class Ratio:
         return 1 / Ratio(self.bottom, self.top).high(tail)
 
     def high(self, tail: float = TAIL) -> float:
-        """The upper limit, which is infinite where the second rate is 0."""
+        """The upper limit, which is infinite where the second rate could be 0."""
         from scipy.optimize import brentq
 
         def surplus(logarithm: float) -> float:
-            return self.p_below(np.exp(logarithm)) - tail
+            return self.p_below(exp(logarithm)) - tail
 
-        reach = 30
-        return float(np.exp(brentq(surplus, -reach, reach))) if surplus(reach) < 0 else np.inf
+        if surplus(_REACH) >= 0:
+            return inf
+        return exp(brentq(surplus, -_REACH, _REACH, xtol=1e-9))
 
-
-def rates(selected: ArrayLike, groups: Sequence[str], clusters: ArrayLike) -> dict[str, Rate]:
-    """Each group's rate, from rows that hold 0, 1 or the probability of being selected."""
-    values, names = np.asarray(selected, dtype=float), np.asarray(groups)
-    cluster, found = codes(np.asarray(clusters)), {}
-    for name in dict.fromkeys(groups):
-        weights = (names == name) / np.sum(names == name)
-        sizes = totals(cluster, weights)
-        parts = totals(cluster, weights * values)
-        found[name] = Rate(parts, float(sizes.max()), int(np.count_nonzero(sizes)))
-    return found
+    def _top_rate_at(self, ratio: float) -> float:
+        """The likeliest first rate, given the ratio (Miettinen and Nurminen, 1985)."""
+        first, second = self.top.effective_clusters, self.bottom.effective_clusters
+        hits, other_hits = first * self.top.value, second * self.bottom.value
+        linear = (first + other_hits) * ratio + second + hits
+        product = (hits + other_hits) * ratio
+        return 2 * product / (linear + sqrt(max(linear**2 - 4 * (first + second) * product, 0)))
 
 
-def impact_ratio(rate: Rate, others: Sequence[Rate]) -> Estimate:
-    """A rate over the highest of all; null if nobody is selected.
+def tallies(selected: Floats, unknown: Floats, group: Codes, cluster: Codes) -> list[Tally]:
+    """Each group's tally, from the share of each row that is selected and that is unknown.
 
-    The interval allows for any of the others being truly the highest, so that a group is not
-    marked down for being compared with the luckiest of many.
+    Clusters that are alike in every group are one kind, so that a million independent people
+    come to a few entries for each group.
     """
-    highest = max(it.value for it in (rate, *others))
-    if not highest:
-        return Estimate()
-    ratios = [Ratio(rate, other) for other in others]
-    low = min(1, *(ratio.low() for ratio in ratios))
-    high = min(1, *(ratio.high(TAIL / len(ratios)) for ratio in ratios))
-    return interval(rate.value / highest, low, high, rate.clusters)
+    count = group.max() + 1
+    cells, cell = np.unique(cluster * count + group, return_inverse=True)
+    cluster, group = np.divmod(cells, count)
+    sums = [totals(cell, column) for column in (selected, unknown, np.ones(len(cell)))]
+    kind = _kinds(cluster, codes(group, *sums))
+    repeats = np.bincount(kind).astype(float)
+    table = np.zeros((count, len(sums), len(repeats)))
+    table[group, :, kind[cluster]] = np.column_stack(sums)
+    return [Tally(hits, unknowns, sizes, repeats) for hits, unknowns, sizes in table]
+
+
+def _kinds(cluster: Codes, content: Codes) -> Codes:
+    """Number the clusters alike whose cells have the same contents, by Zobrist's hashing."""
+    keys = np.random.default_rng(0).integers(2**64, size=content.max() + 1, dtype=np.uint64)
+    hashes = np.zeros(cluster.max() + 1, np.uint64)
+    np.add.at(hashes, cluster, keys[content])
+    return codes(hashes)
 
 
 def _gamma(mean: float, variance: float) -> tuple[float, float]:
