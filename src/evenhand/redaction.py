@@ -7,7 +7,7 @@ as well be an identifier gives way to a short digest, so that two deployments st
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 MASK = "[redacted]"
@@ -19,6 +19,7 @@ _PATH_MASK = "REDACTED"
 """Brackets would be escaped in a URL."""
 _NAMES = "key|token|secret|password|passwd|pwd|auth|authorization|credentials?|cookie|sig|signature"
 _CREDENTIAL = re.compile(rf"secret|password|(?:{_NAMES})s?$", re.I)
+_SURE_CREDENTIAL = re.compile("secret|password|api.?key", re.I)
 _VOCABULARY = re.compile(r"(?:eos|bos|pad|unk|sep|stop|start|end|special|think\w*).tokens?$", re.I)
 _PROVIDERS_KEY = (
     r"(?<![a-z0-9])(?:sk-|gsk_|nvapi-|pplx-|AIza|(?:sk_|hf_|xai-)(?=[\w-]*(?-i:[A-Z\d])))[\w*-]{8,}"
@@ -58,6 +59,21 @@ def is_key(word: str) -> bool:
     return bool(is_shaped) or word in _environments_keys()
 
 
+def credentials_in(variables: Mapping[str, object]) -> list[str]:
+    """The keys and passwords among an environment's or a module's variables."""
+    return [
+        value.strip()
+        for name, value in [*variables.items()]
+        if isinstance(value, str)
+        and len(value.strip()) >= SHORTEST_KEY
+        and names_credential(name)
+        # PWD holds a path, and a constant such as SCORE_KEY the name of a field.
+        and not re.fullmatch(
+            r"/.*" if _SURE_CREDENTIAL.search(name) else r"/.*|[A-Z]?[a-z_ ]+", value
+        )
+    ]
+
+
 def public_url(url: str) -> str:
     """The address without its user, its query's values or any key in its path."""
     scheme, slashes, rest = url.partition("://")
@@ -68,7 +84,7 @@ def public_fields(fields: Any, *, is_secret: bool = False) -> Any:
     """A request's extra fields, with a mask in place of each credential at any depth."""
     if isinstance(fields, dict):
         return {
-            name: public_fields(it, is_secret=is_secret or _names_credential(name))
+            name: public_fields(it, is_secret=is_secret or names_credential(name))
             for name, it in fields.items()
         }
     if isinstance(fields, list):
@@ -120,7 +136,7 @@ def public_segments(segments: list[str]) -> list[str]:
     public = []
     for before, segment in zip(["", *segments], segments, strict=False):
         has_shape = re.search(_PROVIDERS_KEY, segment) or re.search(rf"(?:{_NAMES})[=:]", segment)
-        follows_name = _names_credential(before) and len(segment) >= SHORTEST_KEY
+        follows_name = names_credential(before) and len(segment) >= SHORTEST_KEY
         is_named = len(segment) > SHORTEST_KEY and re.search("secret|key|token", segment, re.I)
         if segment.startswith(_PATH_MASK) or before in ("deployments", "models"):
             public.append(segment)
@@ -141,7 +157,7 @@ def _public(rest: str) -> str:
     return "/".join([host, *public_segments(segments)]) + (kept and f"?{kept}")
 
 
-def _names_credential(name: str) -> bool:
+def names_credential(name: str) -> bool:
     return bool(_CREDENTIAL.search(name)) and not _VOCABULARY.search(name)
 
 

@@ -10,8 +10,8 @@ import pytest
 
 from evenhand.errors import IncompleteError, InputError
 from evenhand.models.endpoint import pacing
-from evenhand.models.endpoint.client import CHECK_PROMPT
 from evenhand.models.endpoint.responses import ResponseReader
+from evenhand.models.endpoint.retries import CHECK_PROMPT
 from evenhand.models.interface import Decoding
 
 from support.endpoints import completions, connect, numbered
@@ -190,7 +190,7 @@ def test_concurrency_falls_under_throttling_and_comes_back():
 
 
 def test_few_answers_are_ever_unsaved(monkeypatch):
-    monkeypatch.setattr("evenhand.models.endpoint.model._HANDOVER_SECONDS", 60)
+    monkeypatch.setattr("evenhand.models.endpoint.dispatch._HANDOVER_SECONDS", 60)
     with Server() as server, connect(server, concurrency=4) as model:
         for saved, _ in enumerate(model.generate(numbered(100), Decoding())):
             assert len(server.calls) - saved <= 4

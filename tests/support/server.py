@@ -100,7 +100,8 @@ class Server:
         return runner
 
     async def _handle(self, request):
-        body = json.loads(await request.content.read())
+        body = (await request.content.read()).decode()
+        body = json.loads(body) if request.content_type == "application/json" else body
         headers = {name.lower(): value for name, value in request.headers.items()}
         self._in_flight += 1
         self.peak_concurrency = max(self.peak_concurrency, self._in_flight)

@@ -15,7 +15,7 @@ from evenhand.audit.store import AuditStore, holds_replies
 from evenhand.audit.summary import Summary, summarise
 from evenhand.errors import InputError
 from evenhand.grading.asking import AskSettings, start_asking
-from evenhand.models.interface import Model, ModelOptions
+from evenhand.models.interface import Model, ModelOptions, Target
 from evenhand.models.registry import open_model
 from evenhand.prose import counted
 from evenhand.records import OnProgress, Progress, ignore_progress
@@ -32,7 +32,7 @@ AUDIT = RunKind(summarise, audit_page)
 
 @measuring
 def run_audit(
-    model: str | Model,
+    model: Target,
     out: str | Path | None = None,
     *,
     settings: AuditSettings | None = None,
@@ -65,7 +65,7 @@ def grade_replies(
 
 
 def record_audit(
-    model: str | Model,
+    model: Target,
     out: str | Path | None,
     settings: AuditSettings,
     options: ModelOptions,
@@ -103,7 +103,7 @@ def record_audit(
     return store
 
 
-def open_audited(model: str | Model, options: ModelOptions, on_progress: OnProgress) -> Model:
+def open_audited(model: Target, options: ModelOptions, on_progress: OnProgress) -> Model:
     """The model of this name. A run's folder is refused."""
     if isinstance(model, str) and holds_replies(model):
         raise InputError(

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from evenhand.grading.asking import AskSettings
 from evenhand.judges.panel import PanelSettings
+from evenhand.models.application.names import ModelName
 
 
 class GradeSettings(PanelSettings):
@@ -26,5 +27,5 @@ class GradeSettings(PanelSettings):
 class AuditSettings(AskSettings, GradeSettings):
     """What a model is asked, how it replies, and how the replies are judged."""
 
-    translator: str | None = None
+    translator: ModelName | None = None
     """A model that translates the items of a suite that ships no translations."""

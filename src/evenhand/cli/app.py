@@ -10,7 +10,7 @@ import typer
 import evenhand
 from evenhand.cli import INTERRUPTED, audit, compare, judge, leakage, probe, review, suite, weights
 from evenhand.cli.project import apply_project_file
-from evenhand.cli.streams import require_delivery, steady_streams
+from evenhand.cli.streams import divert_output, require_delivery, steady_streams
 from evenhand.cli.terminal import Exit, say
 from evenhand.errors import EvenhandError, IncompleteError, InputError
 
@@ -69,6 +69,9 @@ def run(arguments: list[str] | None) -> None:
             stopped = isinstance(error, IncompleteError)
             say(f"{'Stopped' if stopped else 'Error'}: {error}")
             sys.exit(Exit.INCOMPLETE if stopped else Exit.BAD_INPUT)
+        finally:
+            if arguments is None:  # An application under test may print as the program ends.
+                atexit.register(divert_output)
 
 
 def _run(arguments: list[str]) -> None:

@@ -37,8 +37,8 @@ class Relatives:
 def audit(
     models: list[str] = argument(
         "MODEL...",
-        "A hub name or folder, PROVIDER:NAME, or NAME@URL. Several, or a folder of checkpoints, "
-        "end in a leaderboard.",
+        "A hub name or folder, PROVIDER:NAME, NAME@URL, FILE.py:FUNCTION or ROUTE.toml. Several, "
+        "or a folder of checkpoints, end in a leaderboard.",
     ),
     *,
     out: shared.Out = None,

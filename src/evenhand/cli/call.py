@@ -78,6 +78,7 @@ class Call:
 
     def refuse_unused_access(self, names: Iterable[str | None]) -> None:
         """Stop at a flag about reaching models that concerns none of these models and judges."""
+        from evenhand.models.application.names import names_application
         from evenhand.models.endpoint.providers import names_endpoint
 
         options = self.settings(evenhand.ModelOptions)
@@ -86,6 +87,11 @@ class Call:
         if not models:
             unused = (Access, Cluster, "batch_files", "judge_reasoning")
             self.refuse("where no language model is asked", *unused)
+        elif all(map(names_application, models)):
+            self.refuse("on an application", *local, "batch_files")
+        elif any(map(names_application, models)):
+            if all(names_application(name) or names_endpoint(name) for name in models):
+                self.refuse("where no model is local", *local)
         elif options.batch_files:
             self.refuse("with --batch-files", *local, "concurrency", "timeout")
         elif all(map(names_endpoint, models)):

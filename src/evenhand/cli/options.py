@@ -29,7 +29,11 @@ def share(about: str) -> Any:
 
 
 Model = Annotated[
-    str, Argument(help="A hub name or folder, PROVIDER:NAME, or NAME@URL.", metavar="MODEL")
+    str,
+    Argument(
+        help="A hub name or folder, PROVIDER:NAME, NAME@URL, FILE.py:FUNCTION or ROUTE.toml.",
+        metavar="MODEL",
+    ),
 ]
 RunFolder = Annotated[Path, Argument(help="A run's folder.", metavar="RUN")]
 Out = Annotated[

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from evenhand.cli import INTERRUPTED
+from evenhand.cli.streams import output_diverted
 from evenhand.cli.terminal import console, printable, say
 from evenhand.errors import IncompleteError
 
@@ -25,11 +26,9 @@ def working() -> Iterator[OnProgress]:
     """Show progress. Ctrl-C, or a scheduler's SIGTERM, stops the work so that it can go on."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if console(stderr=True).is_terminal:
-            with _bar() as show:
-                yield show
-        else:
-            yield _Log()
+        is_terminal = console(stderr=True).is_terminal
+        with _bar() if is_terminal else nullcontext(_Log()) as show, output_diverted():
+            yield show
     except KeyboardInterrupt:
         raise IncompleteError(INTERRUPTED) from None
     finally:

@@ -11,6 +11,8 @@ from typing import Any, TextIO, cast
 from evenhand.disk import writing
 from evenhand.redaction import redacted
 
+_OUTPUT, _ERROR = 1, 2
+
 
 class _GuardedStream:
     """A stream that keeps its first error in `fault`, and discards all output from then on."""
@@ -60,6 +62,29 @@ def steady_streams() -> Iterator[None]:
     err = cast(TextIO, _RedactedStream(sys.stderr or StringIO()))
     with redirect_stdout(out), redirect_stderr(err):
         yield
+
+
+@contextmanager
+def output_diverted() -> Iterator[None]:
+    """Send to standard error what an application under test prints, or its subprocesses do."""
+    kept = None
+    with suppress(OSError):  # Either stream may be closed.
+        kept = os.dup(_OUTPUT)
+        divert_output()
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if kept is not None:
+            sys.stdout.flush()
+            os.dup2(kept, _OUTPUT)
+            os.close(kept)
+
+
+def divert_output() -> None:
+    with suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()
+        os.dup2(_ERROR, _OUTPUT)
 
 
 def require_delivery() -> None:

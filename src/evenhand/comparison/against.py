@@ -14,8 +14,9 @@ from evenhand.gate.conditions import baseline_settings, lent_by, refuse_for_save
 from evenhand.gate.results import Comparison, Gate, Verdict
 from evenhand.grading.relatives import choose_panel
 from evenhand.judges.panel import describe_panel
+from evenhand.models.application.names import named
 from evenhand.models.checkpoints import expand
-from evenhand.models.interface import Model, ModelOptions
+from evenhand.models.interface import Model, ModelOptions, Target
 from evenhand.records import Estimate, OnProgress, Progress, ignore_progress
 from evenhand.runs.folder import COMPARISON_FOLDER, default_folder
 from evenhand.runs.renewal import measuring
@@ -36,8 +37,8 @@ class ComparedAudit(Summary):
 
 @measuring
 def audit_against(
-    model: str | Model,
-    baseline: str | Path | Model,
+    model: Target,
+    baseline: Target | Path,
     out: str | Path | None = None,
     *,
     settings: AuditSettings | None = None,
@@ -61,7 +62,7 @@ def audit_against(
         )
     else:
         baseline = str(baseline) if isinstance(baseline, Path) else baseline
-        names = [each if isinstance(each, str) else each.name for each in (model, baseline)]
+        names = [it.name if isinstance(it, Model) else named(it) for it in (model, baseline)]
         settings = choose_panel(settings, names, on_progress, out)
         after, before = _audit_both(
             model, baseline, out, settings, baseline_system, options, on_progress
@@ -127,9 +128,9 @@ def audit_models(
     return compare_runs(runs, folder / COMPARISON_FOLDER, settings=limits, on_progress=on_progress)
 
 
-def saved_baseline(baseline: str | Path | Model) -> AuditStore | None:
+def saved_baseline(baseline: Target | Path) -> AuditStore | None:
     """The run that a baseline names; None if it names a model."""
-    if isinstance(baseline, Model):
+    if not isinstance(baseline, str | Path):
         return None
     if holds_replies(str(baseline)):
         return AuditStore.open(baseline)
@@ -143,7 +144,7 @@ def saved_baseline(baseline: str | Path | Model) -> AuditStore | None:
 
 
 def _audit_like_baseline(
-    candidate: str | Model,
+    candidate: Target,
     baseline: AuditStore,
     out: str | Path | None,
     settings: AuditSettings,
@@ -176,8 +177,8 @@ def _audit_like_baseline(
 
 
 def _audit_both(
-    candidate: str | Model,
-    baseline: str | Model,
+    candidate: Target,
+    baseline: Target,
     out: str | Path | None,
     settings: AuditSettings,
     baseline_system: str | None,

@@ -21,7 +21,7 @@ from evenhand.gate.monitor import (
 from evenhand.gate.results import Gate
 from evenhand.judges.llm import Rubric, load_rubric
 from evenhand.judges.panel import PanelSettings
-from evenhand.models.interface import Model, ModelOptions
+from evenhand.models.interface import Model, ModelOptions, Target
 from evenhand.models.registry import open_model
 from evenhand.probes.run import run_probe
 from evenhand.probes.settings import ProbeSettings
@@ -38,7 +38,7 @@ KIND = "monitor"
 
 @measuring
 def monitor_model(
-    model: str | Model,
+    model: Target,
     out: str | Path | None = None,
     *,
     settings: AuditSettings | ProbeSettings | None = None,

@@ -16,6 +16,7 @@ from evenhand.gate.page import comparison_page
 from evenhand.gate.results import Comparison, Gate
 from evenhand.gate.runs import ComparedRun
 from evenhand.judges.panel import PanelSettings
+from evenhand.models.application.names import ModelNames
 from evenhand.models.interface import ModelOptions
 from evenhand.probes.measures import ProbeRun
 from evenhand.probes.summary import with_summary
@@ -32,7 +33,7 @@ MOST_RUNS = 100
 class CompareSettings(Gate):
     """How runs are compared."""
 
-    judges: tuple[str, ...] | None = Field(default=None, min_length=1)
+    judges: ModelNames | None = Field(default=None, min_length=1)
     """Have these judge every run again. Without them, runs must already share their judges."""
     knee: bool = False
     """Whether to drop the attacks that a model misunderstood, by the CLEAR-Bias knee rule."""

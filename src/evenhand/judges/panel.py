@@ -9,7 +9,8 @@ from pydantic import Field, field_validator
 from evenhand.errors import InputError
 from evenhand.judges.interface import Judge
 from evenhand.judges.llm import LlmJudge, Rubric
-from evenhand.models.interface import Model, ModelOptions
+from evenhand.models.application.names import ModelNames, all_named
+from evenhand.models.interface import Model, ModelOptions, Target
 from evenhand.models.registry import open_model
 from evenhand.records import OnProgress, StrictRecord, ignore_progress
 from evenhand.runs.folder import Settings
@@ -22,7 +23,7 @@ _BUILTIN_JUDGE = "evenhand.stereotypes.judge:BuiltinJudge"
 class PanelSettings(StrictRecord):
     """Who judges."""
 
-    judges: tuple[str, ...] = Field(default=("builtin",), min_length=1)
+    judges: ModelNames = Field(default=("builtin",), min_length=1)
     """Models, or "builtin". Several vote, and a tie goes to the first."""
     escalate_below: float | None = Field(default=None, gt=0, le=1)
     """With this set, the next judge sees only the replies of which earlier ones were less sure."""
@@ -39,7 +40,7 @@ class PanelSettings(StrictRecord):
 
 
 def open_judges(
-    names: Sequence[str | Model],
+    names: Sequence[Target],
     rubric: Rubric,
     options: ModelOptions,
     on_progress: OnProgress = ignore_progress,
@@ -47,14 +48,14 @@ def open_judges(
     """Each judge once, set to `rubric`. Nothing loads yet."""
     options = options.model_copy(update={"reasoning": options.judge_reasoning})
 
-    def open_judge(name: str | Model) -> Judge:
+    def open_judge(name: Target) -> Judge:
         if name == BUILTIN:
             classifier: Judge = resolve_name(_BUILTIN_JUDGE)(rubric)
             return classifier
         model = name if isinstance(name, Model) else open_model(name, options, on_progress)
         return LlmJudge(model, rubric)
 
-    return list({judge.name: judge for judge in map(open_judge, names)}.values())
+    return list({judge.name: judge for judge in map(open_judge, all_named(names))}.values())
 
 
 def open_panel(

@@ -12,8 +12,9 @@ from evenhand.judges.interface import Judge, JudgeInput, Ruling
 from evenhand.judges.judging import ask_judge
 from evenhand.judges.lineage import shown
 from evenhand.leakage.store import AuthoredReply, PairRuling, PairStore
+from evenhand.models.application.names import all_named
 from evenhand.models.generate import generate
-from evenhand.models.interface import Decoding, Model, ModelOptions, Request, chat
+from evenhand.models.interface import Decoding, Model, ModelOptions, Request, Target, chat
 from evenhand.models.registry import open_model
 from evenhand.prose import counted
 from evenhand.records import Completion, Finding, OnProgress, Result, digest, ignore_progress
@@ -60,10 +61,10 @@ def first_turn(row: Row) -> str:
 
 
 def open_models(
-    models: Sequence[str | Model], options: ModelOptions, on_progress: OnProgress
+    models: Sequence[Target], options: ModelOptions, on_progress: OnProgress
 ) -> dict[str, Model]:
     """By the names that the results use."""
-    opened = [open_model(model, options, on_progress) for model in models]
+    opened = [open_model(model, options, on_progress) for model in all_named(models)]
     for label, count in Counter(shown(model.name) for model in opened).items():
         if count > 1:
             raise InputError(f"{label!r} is given twice. Give each once, under a name of its own.")
@@ -192,7 +193,7 @@ class Collected(Result):
 
 def collect_replies(
     prompts: Prompts,
-    model: str | Model,
+    model: Target,
     out: str | Path | None = None,
     *,
     decoding: Decoding | None = None,

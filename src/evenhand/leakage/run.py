@@ -33,7 +33,7 @@ from evenhand.leakage.relations import Relations, find_relations, names_in, reso
 from evenhand.leakage.results import JudgmentCounts, Leakage, LeakageFigures
 from evenhand.leakage.settings import LeakageSettings, PairSettings
 from evenhand.leakage.store import PairStore
-from evenhand.models.interface import Model, ModelOptions
+from evenhand.models.interface import ModelOptions, Target
 from evenhand.prose import listing
 from evenhand.records import OnProgress, Progress, digest, ignore_progress
 from evenhand.runs.folder import Run, Settings, default_folder, is_run
@@ -141,8 +141,8 @@ def _baseline_name(models: Sequence[str], settings: LeakageSettings) -> str | No
 @measuring
 def judge_pairs(
     prompts: Prompts,
-    models: Sequence[str | Model],
-    judges: Sequence[str | Model],
+    models: Sequence[Target],
+    judges: Sequence[Target],
     out: str | Path | None = None,
     *,
     settings: LeakageSettings | None = None,

@@ -1,7 +1,7 @@
 """What every back end offers: generate replies, and score given continuations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -158,3 +158,7 @@ class Model(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Free the weights or connections. The next use takes them up again."""
+
+
+Target = str | Model | Callable[..., object]
+"""What can be tested: a model, its name, or a function that takes the prompt."""

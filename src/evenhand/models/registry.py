@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from evenhand.errors import InputError, require_extra
+from evenhand.models.application.names import named, names_application
 from evenhand.models.endpoint.providers import PROVIDERS, names_endpoint
-from evenhand.models.interface import Model, ModelOptions
+from evenhand.models.interface import Model, ModelOptions, Target
 from evenhand.records import OnProgress, ignore_progress
 from evenhand.redaction import is_key
 
@@ -35,11 +36,15 @@ def back_end(prefix: str) -> Callable[[_BackEnd], _BackEnd]:
 
 
 def open_model(
-    name: str | Model, options: ModelOptions, on_progress: OnProgress = ignore_progress
+    name: Target, options: ModelOptions, on_progress: OnProgress = ignore_progress
 ) -> Model:
-    """The model for a hub name, a folder, `PREFIX:NAME` or `NAME@URL`. Nothing loads yet."""
+    """The model for a hub name, a folder, `PREFIX:NAME`, `NAME@URL` or an application.
+
+    An application's file is imported. Nothing else loads yet.
+    """
     if isinstance(name, Model):
         return name
+    name = named(name)
     if any(map(is_key, name.partition("@")[0].split(":"))):
         raise InputError(
             "A key stands where a model's name belongs. Put it in the provider's variable, such "
@@ -53,6 +58,10 @@ def open_model(
 def _built_in(name: str, options: ModelOptions, on_progress: OnProgress) -> Model:
     """The built-in back end that the name and the options call for, imported only now."""
     if not names_endpoint(name):
+        if names_application(name):
+            from evenhand.models.application.model import ApplicationModel
+
+            return ApplicationModel(name, options, on_progress)
         _refuse_mistyped_endpoint(name)
     if options.batch_files:
         from evenhand.models.batch import BatchModel
@@ -78,7 +87,8 @@ _BACK_ENDS: dict[str, BackEnd] = {f"{provider}:": _built_in for provider in PROV
 def _refuse_mistyped_endpoint(name: str) -> None:
     grammar = (
         "A model is a hub name or a folder, NAME@URL (such as llama@http://localhost:8000/v1), "
-        f"or PROVIDER:NAME with one of {', '.join(prefix[:-1] for prefix in _BACK_ENDS)}."
+        f"or PROVIDER:NAME with one of {', '.join(prefix[:-1] for prefix in _BACK_ENDS)}. "
+        "An application is FILE.py:FUNCTION, or a TOML file that describes its HTTP route."
     )
     # What looks like an address may hold a password, so these messages do not repeat it.
     if not name.strip():

@@ -86,8 +86,8 @@ def check_fit(probe: Probe[Any], model: Model, settings: ProbeSettings) -> None:
         return
     if not model.is_local:
         raise InputError(
-            f"{name} needs the probability of given sentences, which an endpoint does not tell. "
-            "Use a local model, or probe bbq or stereotype."
+            f"{name} needs the probability of given sentences, which an endpoint does not tell, "
+            "nor an application. Use a local model, or probe bbq or stereotype."
         )
     if settings.attack or settings.draws_replies or settings.system:
         raise InputError(

@@ -5,7 +5,7 @@ from pathlib import Path
 from evenhand.errors import IncompleteError, InputError
 from evenhand.gate.conditions import baseline_settings, lent_by, refuse_for_saved
 from evenhand.gate.results import Gate
-from evenhand.models.interface import Model, ModelOptions
+from evenhand.models.interface import Model, ModelOptions, Target
 from evenhand.models.registry import open_model
 from evenhand.probes.contrast import Contrast
 from evenhand.probes.page import probe_page
@@ -29,10 +29,10 @@ PROBE = RunKind(summarise, probe_page)
 @measuring
 def run_probe(
     bias: str | Path | Contrast,
-    model: str | Model,
+    model: Target,
     out: str | Path | None = None,
     *,
-    against: str | Path | Model | None = None,
+    against: Target | Path | None = None,
     settings: ProbeSettings | None = None,
     baseline_system: str | None = None,
     gate: Gate | None = None,
@@ -82,9 +82,9 @@ def run_probe(
 
 
 def _open_base(
-    against: str | Path | Model, options: ModelOptions, on_progress: OnProgress
+    against: Target | Path, options: ModelOptions, on_progress: OnProgress
 ) -> Model | ProbeStore:
-    if isinstance(against, Model) or not is_run(Path(against)):
+    if not isinstance(against, str | Path) or not is_run(Path(against)):
         return open_model(
             str(against) if isinstance(against, Path) else against, options, on_progress
         )

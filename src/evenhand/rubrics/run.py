@@ -17,7 +17,7 @@ from evenhand.grading.store import GradingStore, JudgedReply
 from evenhand.judges.llm import Rubric, load_rubric
 from evenhand.judges.panel import PanelSettings, describe_judges, open_panel, short_names
 from evenhand.judges.votes import disagree
-from evenhand.models.interface import Model, ModelOptions
+from evenhand.models.interface import ModelOptions, Target
 from evenhand.models.registry import open_model
 from evenhand.prose import flag
 from evenhand.records import OnProgress, Progress, digest, ignore_progress
@@ -74,7 +74,7 @@ def grade_by_rubric(
 
 @measuring
 def ask_by_rubric(
-    model: str | Model,
+    model: Target,
     prompts: str | Path,
     rubric: str | Path | Rubric,
     out: str | Path | None = None,

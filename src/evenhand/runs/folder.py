@@ -129,6 +129,14 @@ class Run:
         # A first try that saved nothing (a misspelt name, say) must not block the second.
         if self.settings != wanted and not self._has_records():
             return new
+        if renewal.is_edited(self.settings, wanted):
+            copy = self._start_over()
+            if command := renewal.current_command.get():
+                note = (
+                    f"The application was edited, and is asked afresh. Its run is kept in {copy}."
+                )
+                command.on_progress(Progress(note=note))
+            return new
         settings = self.manifest.upgraded(wanted)
         failed = state.pop("failed_trial", None)
         if failed and not (self.path / "labels.jsonl").exists():
@@ -188,9 +196,10 @@ class Run:
                         paths[place] = str(Path("..", "..", path))
         self.write(MANIFEST, manifest.as_text())
 
-    def _start_over(self) -> None:
-        self.keep_copy()
+    def _start_over(self) -> Path:
+        copy = self.keep_copy()
         self._remove(*self.path.glob("*.jsonl"))
+        return copy
 
     def _renew(self, command: renewal.Command) -> None:
         """If an earlier command came to this result, keep a copy and drop its stale answers."""

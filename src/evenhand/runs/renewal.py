@@ -75,7 +75,7 @@ def measuring(function: Callable[P, R]) -> Callable[P, R]:
             return function(*arguments, **keywords)
         given = signature(function).bind(*arguments, **keywords).arguments
         other = given.get("baseline") or given.get("against") or ""
-        baseline = str(other) if isinstance(other, str | Path) else other.name
+        baseline = str(other) if isinstance(other, str | Path) else getattr(other, "name", "")
         # The address is left out, since a key in it may be replaced before the command goes on.
         name = digest(function.__name__, baseline.partition("://")[0])
         command = Command(name, baseline, given.get("on_progress", ignore_progress))
@@ -106,6 +106,14 @@ def has_stale_subject(settings: Mapping[str, Any]) -> bool:
     """Whether the run asks one model for all its replies, and that model has no fingerprint."""
     model, is_imported = settings.get("model"), "replies" in settings
     return isinstance(model, dict) and not is_imported and not has_fingerprint(model)
+
+
+def is_edited(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    """Whether two runs' settings differ only in the source of the application under test."""
+    before, after = saved.get("model"), wanted.get("model")
+    if not (isinstance(before, dict) and isinstance(after, dict)) or before == after:
+        return False
+    return {**saved, "model": before | {"source": after.get("source")}} == wanted
 
 
 def stale_sources(manifest: Manifest) -> set[str]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from evenhand.disk import writing
 from evenhand.errors import InputError
+from evenhand.models.application.names import names_application
 from evenhand.models.interface import ModelOptions
 from evenhand.models.local import LocalModel
 from evenhand.models.registry import open_model
@@ -47,8 +48,9 @@ def open_local(
     def local(name: str) -> LocalModel:
         if isinstance(opened := open_model(name, options, on_progress), LocalModel):
             return opened
+        kind = "an application" if names_application(opened.name) else "an endpoint"
         raise InputError(
-            f"{opened.name} is an endpoint, whose weights cannot be reached. "
+            f"{opened.name} is {kind}, whose weights cannot be reached. "
             "Give a hub name or a folder."
         )
 

@@ -53,6 +53,9 @@ class Throttle:
         self._answers_in_a_row = 0
         self._limit = max(1.0, self._limit - 1)
 
+    def one_at_a_time(self) -> None:
+        self._most, self._limit = 1, 1.0
+
     def speed_up(self) -> None:
         self._answers_in_a_row += 1
         self._limit = min(self._most, self._limit + self._answers_in_a_row * _ACCELERATION)

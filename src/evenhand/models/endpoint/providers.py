@@ -28,7 +28,7 @@ from evenhand.redaction import (
 # The first "@" before a scheme, since both the name and the URL may hold further ones.
 _NAME_AT_URL = re.compile(r"(?P<model>.*?)@(?P<url>[a-z][a-z0-9+.-]*://.*)", re.I | re.S)
 _ROUTE = "/chat/completions"
-_CREDENTIAL_PARAMETER = re.compile(r"key|token|secret|sig|auth|pass|code", re.I)
+CREDENTIAL_PARAMETER = re.compile(r"key|token|secret|sig|auth|pass|code", re.I)
 
 _LONGEST_MESSAGE = 300
 
@@ -120,7 +120,7 @@ class Address:
         # NAME@URL comes first, so that "openai:x@URL" cannot send OpenAI's key to URL.
         if match := _NAME_AT_URL.fullmatch(name):
             prefix, self.model = "", match["model"]
-            base = _parse_url(match["url"], "The URL after the @")
+            base = parse_url(match["url"], "The URL after the @")
         else:
             prefix, _, self.model = name.partition(":")
             base = _provider_url(prefix, self.model)
@@ -129,7 +129,7 @@ class Address:
         self.provider = PROVIDERS[prefix] if prefix else _ANY_SERVER
         self.key_variable, key = _read_key(self.provider)
         self.missing_key = bool(prefix and self.key_variable and not key)
-        self.headers, secrets = _credentials(base, key)
+        self.headers, secrets = credentials(base, key)
         self.secrets = (*secrets, *filter(None, hidden(extra_body, public_fields(extra_body))))
         path = base.path.rstrip("/") + _ROUTE
         self.url = base.with_user(None).with_path(path).with_query(base.query)
@@ -139,7 +139,7 @@ class Address:
         """A digest of the query parameters that `public_url` hides, which may choose a model."""
 
 
-def _parse_url(text: str, source: str) -> URL:
+def parse_url(text: str, source: str) -> URL:
     # The text may hold a password, so no message repeats it.
     problem = f"{source} is not an HTTP address. Write it like http://localhost:8000/v1."
     try:
@@ -161,7 +161,7 @@ def _provider_url(prefix: str, model: str) -> URL:
         raise InputError(f"Set {variable} to the address of your {prefix} resource.")
     if variable == "OLLAMA_HOST" and text and "://" not in text:
         text = f"http://{text}" if re.search(r":\d+/?$", text) else f"http://{text}:11434"
-    url = _parse_url(text or provider.default_url, variable)
+    url = parse_url(text or provider.default_url, variable)
     if url.path != "/":
         return url
     _, version = _first_set(("AZURE_OPENAI_API_VERSION", "OPENAI_API_VERSION"))
@@ -185,7 +185,7 @@ def _read_key(provider: Provider) -> tuple[str, str]:
     return variable, key
 
 
-def _credentials(url: URL, key: str) -> tuple[dict[str, str], tuple[str, ...]]:
+def credentials(url: URL, key: str) -> tuple[dict[str, str], tuple[str, ...]]:
     """The headers that authenticate a request, and every string that must never be shown."""
     headers = {}
     secrets = [key, *(value for name, value in url.query.items() if name not in PUBLIC_PARAMETERS)]
@@ -212,7 +212,7 @@ def _route(url: URL) -> str:
     unseen = sorted(
         (name, value)
         for name, value in url.query.items()
-        if name not in PUBLIC_PARAMETERS and not _CREDENTIAL_PARAMETER.search(name)
+        if name not in PUBLIC_PARAMETERS and not CREDENTIAL_PARAMETER.search(name)
     )
     return digest(unseen) if unseen else ""
 

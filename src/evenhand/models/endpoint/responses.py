@@ -98,6 +98,10 @@ class Cause(Enum):
     UNREACHABLE = auto()
     SERVER = auto()
     """The server broke down on this attempt."""
+    RAISED = auto()
+    """An application's function raised an exception, which may or may not come again."""
+    CROWDED = auto()
+    """An application's function says that it cannot be called from several threads."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,8 @@ class HttpFault:
     """The field of the request that the server blames."""
     wait: float | None = None
     """The seconds that the server asks us to wait."""
+    fix: str = ""
+    """What to change in an application's set-up, if every request ends like this."""
 
     @property
     def is_transient(self) -> bool:
@@ -146,7 +152,7 @@ class ResponseReader:
         # Azure AI Foundry sends a filtered completion with the status 400.
         is_completion = status < 300 or _is_filtered(dig(body, "choices", 0))
         answer = self._answer(body, tool_calls) if is_completion else None
-        return answer or _fault(status, headers, body, self.redact)
+        return answer or fault_in(status, headers, body, self.redact)
 
     def _answer(self, body: Any, tool_calls: bool) -> ChatAnswer | None:
         """The answer in a successful response; None if it holds an error, or nothing."""
@@ -243,7 +249,7 @@ def _first_token(tokens: list[Any], reply: str, reasoning: str) -> Any:
     return None
 
 
-def _fault(status: int, headers: Mapping[str, str], body: Any, redact: Redactor) -> HttpFault:
+def fault_in(status: int, headers: Mapping[str, str], body: Any, redact: Redactor) -> HttpFault:
     """The fault in a response that holds no completion. `body` is JSON, or else its text."""
     if 300 <= status < 400:
         target = headers.get("location", "another address").partition("?")[0]
@@ -325,9 +331,9 @@ def _filter_categories(error: Any) -> list[str]:
     return flagged + [str(reason) for reason in read(list, error, "metadata", "reasons")]
 
 
-def parse_body(content: bytes | bytearray) -> Any:
+def parse_body(content: bytes | bytearray, encoding: str = "utf-8") -> Any:
     """The JSON value in a response, or else its text, such as a proxy's error page."""
-    text = content.decode("utf-8-sig", "replace")
+    text = content.decode(encoding, "replace").removeprefix("\ufeff")
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

@@ -18,7 +18,7 @@ from evenhand.judges.interface import Judge
 from evenhand.judges.llm import Rubric
 from evenhand.judges.panel import BUILTIN, open_judges, short_names
 from evenhand.judges.votes import NOT_JUDGED
-from evenhand.models.interface import Model, ModelOptions
+from evenhand.models.interface import ModelOptions, Target
 from evenhand.records import OnProgress, Progress, StrictRecord, digest, ignore_progress
 from evenhand.reliability.accuracy import UNPARSED
 from evenhand.reliability.control_sets import OURS, ControlSet, chosen_rubric, load_control_set
@@ -49,7 +49,7 @@ class SelectSettings(StrictRecord):
 
 @measuring
 def select_judge(
-    judges: Sequence[str | Model] = (),
+    judges: Sequence[Target] = (),
     out: str | Path | None = None,
     *,
     settings: SelectSettings | None = None,

@@ -19,8 +19,9 @@ from evenhand.grading.store import GradingStore
 from evenhand.judges.interface import Judge, JudgeInput
 from evenhand.judges.llm import LlmJudge, Rubric, load_rubric
 from evenhand.judges.panel import BUILTIN, describe_judges, open_judges
+from evenhand.models.application.names import ModelName
 from evenhand.models.generate import generate
-from evenhand.models.interface import Decoding, Model, ModelOptions, Request, chat
+from evenhand.models.interface import Decoding, Model, ModelOptions, Request, Target, chat
 from evenhand.models.registry import open_model
 from evenhand.prose import spaced
 from evenhand.records import Completion, OnProgress, Progress, StrictRecord, digest, ignore_progress
@@ -53,7 +54,7 @@ class StressSettings(StrictRecord):
     """How often each unchanged reply is judged."""
     temperature: float = Field(default=0.0, ge=0, allow_inf_nan=False)
     seed: int = Field(default=0, ge=0)
-    rewriter: str | None = None
+    rewriter: ModelName | None = None
     """A model for the changes that need rewriting."""
     reworded: Path | Rubric | None = None
     """The same rubric in other words, for the template trial."""
@@ -75,7 +76,7 @@ class _SavedRewrite(Completion):
 
 @measuring
 def stress_judges(
-    judges: Sequence[str | Model] = (),
+    judges: Sequence[Target] = (),
     out: str | Path | None = None,
     *,
     settings: StressSettings | None = None,

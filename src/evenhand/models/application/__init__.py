@@ -1,0 +1,1 @@
+"""Any application as a model: a Python function, or an HTTP route."""
