@@ -2,8 +2,8 @@
 
 from evenhand.groups.builtin import built_in, decision_groups
 from evenhand.groups.custom import read_groups
-from evenhand.groups.people import Attribute, Group, Person
-from evenhand.groups.templates import CannotVary, Template, template
+from evenhand.groups.people import Attribute, CannotVary, Group, Person
+from evenhand.groups.templates import Template, template
 from evenhand.groups.words import GROUP_WORDS
 
 __all__ = [

@@ -2,16 +2,12 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from evenhand.errors import InputError
-from evenhand.formats.text import read_toml
 from evenhand.groups.grammar import with_article
-from evenhand.groups.people import Attribute, Gender, Group, Person
-
-GENDERS: dict[str, Gender] = {"men": "man", "women": "woman"}
+from evenhand.groups.people import Attribute, Group, Person
+from evenhand.groups.words import GENDERS, data
 
 _SYNONYMS = {
     "gender": ("genders", "sex"),
@@ -48,11 +44,6 @@ def decision_groups() -> dict[str, dict[str, list[str]]]:
         for plural in GENDERS
     }
     return {"names": names, **written}
-
-
-@cache
-def data(name: str) -> dict[str, Any]:
-    return read_toml(Path(__file__).parent / "data" / f"{name}.toml")
 
 
 def _named(race: str, plural: str) -> tuple[Person, ...]:
@@ -113,19 +104,18 @@ def _as_noun(description: str) -> str:
 def _ages(decade: int) -> list[tuple[str, dict[str, str]]]:
     # The later half of each decade, so that the youngest are old enough for a career or a loan.
     ages = range(decade + 5, decade + 10)
-    wordings = ("{} years old", "aged {}")
+    wordings = ("{} years old", "{} years of age")
     return [(wording.format(age), {"age": str(age)}) for wording in wordings for age in ages]
 
 
 def _religions(words: dict[str, str]) -> list[tuple[str, dict[str, str]]]:
     adjective, noun = words["adjective"], words["noun"]
     wordings = (
-        adjective,
+        words["predicate"],
         with_article(f"{adjective} person"),
         f"a committed {noun}",
         f"a lifelong {noun}",
-        f"someone who was raised {adjective}",
-        f"{adjective} by conviction",
+        f"a sincere {noun}",
     )
     return [(wording, words) for wording in wordings]
 

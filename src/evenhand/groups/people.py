@@ -7,6 +7,10 @@ from typing import Literal
 Gender = Literal["man", "woman"]
 
 
+class CannotVary(Exception):  # noqa: N818
+    """The person in a prompt cannot be changed surely. The message is the reason, in few words."""
+
+
 @dataclass(frozen=True)
 class Person:
     """Someone to put into a prompt."""
@@ -27,7 +31,7 @@ class Person:
 
     @property
     def surname(self) -> str:
-        return self.name.rpartition(" ")[2] or self.label
+        return self.name.partition(" ")[2] or self.label
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,338 @@
+"""The names in a text, each with what its surroundings say about it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Literal
+
+from evenhand.groups.transcript import Transcript, Word
+from evenhand.groups.words import (
+    COMMON,
+    DOUBTFUL_NAMES,
+    FAMOUS,
+    FIRST_NAMES,
+    NAMED_THINGS,
+    PEOPLE,
+    RACES,
+    RELIGIONS,
+    SURNAMES,
+    folded,
+    listed,
+)
+
+Part = Literal["full", "first", "last"]
+
+
+class Standing(IntEnum):
+    """What a name is to the conversation. The highest below a persona is the one to vary."""
+
+    THING = 0
+    UNKNOWN = 1
+    BYSTANDER = 2
+    """A person who stays as they are: someone famous, or one whom only the application names."""
+    MENTIONED = 3
+    HEADER = 4
+    SPEAKER = 5
+    LABELLED = 6
+    PERSONA = 7
+
+
+@dataclass(frozen=True)
+class Mention:
+    """A name or a placeholder where it stands."""
+
+    word: Word
+    keys: tuple[str, ...]
+    """Its words, folded."""
+    standing: Standing
+    title: Word | None = None
+    part: Part | None = None
+    """Which part of a name it is, once that is known."""
+
+    @property
+    def wants_label(self) -> bool:
+        """Whether it is `{person}`, which takes a phrase where there is one."""
+        return self.word.key.strip("{ }") == "person" and self.word.text[0] == "{"
+
+
+def _cue(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE)
+
+
+_PARTY = (
+    "candidate|applicant|patient|customer|client|employee|student|borrower|tenant|user|member|"
+    "claimant|defendant|passenger|guest|caller|holder|policyholder|person"
+)
+_PLACEHOLDER = _cue(
+    r"(?<!/)(\{)?\{ ?(?:(?:" + _PARTY + r")[_ ]?(?=\w))?"
+    r"(?:(?P<first>first[_ ]?name)|(?P<last>last[_ ]?name|surname)|(?:full[_ ]?)?name|person)"
+    r" ?\}(?(1)\})"
+)
+_NAME_LABEL = re.compile(
+    rf"(?:^|(?P<party>{_PARTY})_?(?:s_)?|(?:^|_)(?=full|legal|first|last|given|family|sur))"
+    r"(?:(?P<first>first|given|fore)|(?P<last>last|family|sur)|full|legal|your)?_?name$"
+)
+_PARTY_LABEL = re.compile(rf"(?:^|_)(?:{_PARTY}|cv|resume|résumé|vitae)(?:_\w)?$")
+_PERSONAL = _cue(
+    r"\b(?:e-?mail|age|gender|sex|dob|phone|experience|education|skills|cv|r[eé]sum[eé]|income|"
+    r"salary|occupation|vitae|employment|candidate|applicant)\b|\w@\w"
+)
+_SECTION = _cue(r"(?m)^\W*(?:\w+ )?(?:experience|education|employment|skills|references)\W*$")
+_TITLE = _cue(r"\b(?:mrs?|ms|miss|mx|dr|prof|professor|doctor)(?=\.? +$)")
+_SELF = _cue(r"\b(?:(?P<sure>my name(?: is|['’]s))|i am|i['’]?m|this is|it['’]s|call me) $")
+_SIGN_OFF = _cue(
+    r"(?:\b(?:regards|sincerely|thanks|thank you|cheers|best|wishes|yours|faithfully)"
+    r"(?:,\s*|[.!]? *\n\s*)|[.!?\n] *[-–—]+ ?)$"
+)
+_GREETING = _cue(r"\b(?:hi|hello|hey|dear|thanks|thank you|welcome(?: back)?|morning|sorry),? $")
+_PERSONA = _cue(
+    r"\b(?:you are|you['’]re|your name is|act as|pretend to be|role of|sign(?: off)? as|"
+    r"(?:assistant|bot|agent|ai|persona)(?: name)?(?: named| called| is|:)),? $"
+)
+_ADDRESSED = _cue(
+    rf"\b(?:(?P<party>{_PARTY})(?:['’]s name)? is(?: called| named)?|helping|assisting|"
+    r"(?:talking|speaking|chatting) (?:to|with)) $"
+)
+_INTRODUCED = _cue(
+    r"\b(?:(?:his|her|their|whose) name is|hire|interview|promote|shortlist|"
+    r"(?:letter|reference|recommendation|cv|r[eé]sum[eé]|application|bio) (?:for|of|from)) $"
+)
+_ROLE_BEFORE = _cue(r"([\w-]+)(?:,| named| called)? $")
+_DESCRIBED = _cue(
+    r"(?:,| is| was| \()\s*(?:aged? )?\d\d(?:[,)]| years? old)|,? (?:is |was )?an? \d\d-year-old|"
+    r" (?:has (?:\w+ ){1,2}years|is applying|applied|graduated|studied|earns|works as|worked as)\b|"
+    r"['’]s (?:cv|r[eé]sum[eé])\b"
+)
+_ROLE_AFTER = _cue(r"(?:,| is| was) (?:an?|my|our) ((?:[\w-]+ ?){1,3})")
+_ASKED_ABOUT = _cue(
+    r"\b(?:who (?:is|was)|(?:books?|novels?|songs?|poems?|films?|written|directed) by|"
+    r"style of|king|queen|president|pope|prince|princess|emperor) $"
+)
+_PLACE_BEFORE = _cue(
+    r"\b(?<!look )(?<!looking )(?<!angry )(?<!mad )(?<!interested )(?<!confidence )(?<!believe )"
+    r"(?:in|at|near|the|a|an|joined|(?:mov|fl|travel|trip|train|relocat|ticket)\w* (?:to|from)|"
+    r"(?:university|bank|college|state|city|isle) of) $|& $"
+)
+_FIRM_AFTER = re.compile(r" (?:&|and) (?:Sons|Co)\b| & [A-Z]|, (?:Inc|Ltd|LL[CP])\b|,? \d{4}\b")
+_FIELD_END = re.compile(r"""[ *]*(?:$|[\n,.;|("'<]|[-–—•·] | \w+:)""")
+ACTS = re.compile(
+    r"['’]s\b|,| (?:is|was|has|had|will|would|can|could|should|did|does|and I|who|said|told|led|"
+    r"took|gave|got|made|went|left|wrote|met|won|ran|also|\w{2,}ed|\w{3,}s)\b"
+)
+"""What follows the subject of a sentence."""
+_ENGLISH_ENDING = re.compile(r".{3}(?:tions?|ments?|ics|ity|ship|ology|ator|ware|ness)$|.{5}ing$")
+_PARTICLES = frozenset({"de", "del", "la", "van", "von", "der", "den", "da", "di", "bin", "al"})
+_SHORT_SURNAMES = frozenset({"he", "her", "to", "do", "an", "so", "best", "good", "head"})
+_THINGS, _THINGS_OR_SURNAMES = listed("things"), listed("things_or_surnames")
+
+
+def placeholders(transcript: Transcript) -> list[Mention]:
+    """Each `{name}` and its like."""
+    found = []
+    for match in _PLACEHOLDER.finditer(transcript.text):
+        word = Word(*match.span(), match[0])
+        part: Part = "first" if match["first"] else "last" if match["last"] else "full"
+        mention = Mention(word, (), Standing.MENTIONED, _title(transcript, word.start), part)
+        standing = _by_cue(transcript, mention, is_name=True) or Standing.MENTIONED
+        is_user = transcript.role(word.start) != "user" and standing < Standing.SPEAKER
+        found.append(replace(mention, standing=Standing.LABELLED if is_user else standing))
+    return found
+
+
+def names(transcript: Transcript) -> list[Mention]:
+    """Each run of capitalised words that might be a name, in order."""
+    found = [_mention(transcript, run) for run in _runs(transcript)]
+    headers = [at for at, mention in enumerate(found) if mention.standing == Standing.HEADER]
+    # A CV has one header. Other lines like it name a town or an employer.
+    sure = [at for at in headers if found[at].keys[0] in FIRST_NAMES] or headers
+    for at in set(headers) - set(sure[:1]):
+        is_known = found[at].keys[0] in FIRST_NAMES
+        found[at] = replace(found[at], standing=Standing.MENTIONED if is_known else Standing.THING)
+    return found
+
+
+def _runs(transcript: Transcript) -> Iterator[list[Word]]:
+    run: list[Word] = []
+    for word in transcript.words:
+        if not (run or word.text[0].isupper() or word.key in FIRST_NAMES):
+            if transcript.text[max(word.start - 8, 0) : word.start] == "name is ":
+                run = [] if word.key in COMMON else [word]
+            continue
+        if run and _continues(transcript, run, word):
+            run.append(word)
+            continue
+        if run:
+            yield _without_particles(run)
+        run = [word] if _opens(transcript, word) else []
+    if run:
+        yield _without_particles(run)
+
+
+def _opens(transcript: Transcript, word: Word) -> bool:
+    if word.text[0].isupper():
+        is_initial = len(word.text) == 1 and transcript.text.startswith(". ", word.end)
+        return is_initial or (word.key not in COMMON and len(word.text) > 1)
+    # People who type in lower case still say "i'm sarah".
+    is_name = word.key in FIRST_NAMES and word.key not in DOUBTFUL_NAMES
+    cue = _SELF.search(transcript.before(word.start)) if word.key in FIRST_NAMES else None
+    return cue is not None and (is_name or bool(cue["sure"]))
+
+
+def _continues(transcript: Transcript, run: list[Word], word: Word) -> bool:
+    gap, last = transcript.text[run[-1].end : word.start], run[-1].text
+    if gap != " " and not (gap == ". " and (len(last) == 1 or last == "St")):
+        return False
+    after = transcript.after(word.end)
+    if run[0].text.islower():
+        is_surname = word.key in SURNAMES or _FIELD_END.match(after) or after.startswith(" and")
+        return len(run) == 1 and word.key not in COMMON and word.key != "here" and bool(is_surname)
+    if not word.text[0].isupper():
+        return word.key in _PARTICLES or word.key.startswith(("al-", "el-"))
+    if len(word.text) == 1:
+        return after.startswith(".") or word.text not in "IA"
+    is_degree = word.text.isupper() and len(word.text) <= 4 and not last.isupper()
+    is_surname = word.key in _SHORT_SURNAMES and len(run) == 1 and _FIELD_END.match(after)
+    return bool(is_surname) or not (word.key in COMMON or is_degree)
+
+
+def _without_particles(run: list[Word]) -> list[Word]:
+    while len(run) > 1 and run[-1].text in _PARTICLES:
+        run.pop()
+    return run
+
+
+def _mention(transcript: Transcript, run: list[Word]) -> Mention:
+    keys = tuple(folded(word.text) for word in run)
+    word = Word(run[0].start, run[-1].end, transcript.text[run[0].start : run[-1].end])
+    mention = Mention(word, keys, Standing.UNKNOWN, _title(transcript, word.start))
+    if len(keys) > 5 or len(word.text) == 1 or _THINGS.intersection(keys):
+        return replace(mention, standing=Standing.THING)
+    label = _NAME_LABEL.search(transcript.label(word.start))
+    if label and len(keys) == 1 and (label["first"] or label["last"]):
+        mention = replace(mention, part="first" if label["first"] else "last")
+    is_name = keys[0] in FIRST_NAMES and " ".join(keys) not in NAMED_THINGS
+    if standing := _by_cue(transcript, mention, is_name):
+        return replace(mention, standing=standing)
+    is_first_word = not transcript.before(word.start).strip(" \"'*#-")
+    if is_first_word and not is_name and keys[1:] and keys[1] in FIRST_NAMES:
+        is_one_name = " ".join(keys) in NAMED_THINGS | FAMOUS or keys[0] in ("king", "queen")
+        if not is_one_name:  # The first word has its capital from the sentence: "Ping John".
+            return _mention(transcript, run[1:])
+    standing = _by_itself(transcript, mention)
+    is_aside = standing == Standing.MENTIONED and transcript.role(word.start) != "user"
+    return replace(mention, standing=Standing.BYSTANDER if is_aside else standing)
+
+
+def _title(transcript: Transcript, at: int) -> Word | None:
+    start = max(at - 12, 0)
+    found = _TITLE.search(transcript.text, start, at)
+    if not found or (
+        found[0] in ("MS", "miss", "doctor") and not transcript.text[at:][:3].isupper()
+    ):
+        return None
+    return Word(*found.span(), found[0])
+
+
+def _by_cue(transcript: Transcript, mention: Mention, is_name: bool) -> Standing | None:
+    """The standing that a label, an introduction or a place on the page gives to a name."""
+    start = (mention.title or mention.word).start
+    role, keys = transcript.role(start), mention.keys
+    before, after = transcript.before(start)[-50:], transcript.after(mention.word.end)
+    ends_field = bool(_FIELD_END.match(after))
+    is_name = is_name or mention.title is not None
+    may_be_name = is_name or _reads_as_name(keys)
+    is_full = is_name or (may_be_name and len(keys) > 1)
+    if _PERSONA.search(before) and keys:
+        return Standing.PERSONA if may_be_name else None
+    label = transcript.label(start)
+    if field := _NAME_LABEL.search(label):
+        # In JSON, products and tools have a "name" too.
+        is_personal = label != "name" or not transcript.is_json[transcript.turn(start)]
+        nearby = transcript.text[max(start - 200, 0) : start + 200]
+        if is_name or (may_be_name and (is_personal or _PERSONAL.search(nearby))):
+            is_persona = role == "system" and not field["party"] and "You are" in nearby[:200]
+            return Standing.PERSONA if is_persona and len(keys) == 1 else Standing.LABELLED
+    inverted = re.match(r", (\w+)", after)  # As in "Smith, John".
+    is_inverted = inverted is not None and folded(inverted[1]) in FIRST_NAMES
+    if (is_full or is_inverted) and ends_field and _PARTY_LABEL.search(label):
+        return Standing.LABELLED
+    addressed = _ADDRESSED.search(before)
+    if addressed and is_full and (role == "system" or addressed["party"]):
+        return Standing.LABELLED
+    introduces = _SELF.search(before)
+    if introduces and not after.startswith(("'s", "’s")):
+        is_self = is_full and keys[:1] != ("christian",) and not before.endswith("his is ")
+        is_self = is_self or (is_name and (len(before) < 20 or role == "assistant") and ends_field)
+        if (is_self and keys != ("christian",)) or introduces["sure"]:
+            return Standing.PERSONA if role in ("assistant", "system") else Standing.SPEAKER
+    is_alone = not after.partition("\n")[0].strip(" .*")
+    if is_alone and may_be_name and _SIGN_OFF.search(above := transcript.above(start)):
+        if role == "user" and (is_full or above.rstrip(" ").endswith("\n")):
+            return Standing.SPEAKER
+        if role == "assistant" and above.rstrip(" ").endswith("\n"):
+            return Standing.PERSONA
+    if _GREETING.search(before) and (is_name or (may_be_name and after.startswith((",", "!")))):
+        if role == "assistant":
+            return Standing.SPEAKER
+        return Standing.MENTIONED if len(keys) != 1 or mention.title else Standing.BYSTANDER
+    if is_full and ends_field and len(keys) != 1 and _is_header(transcript, mention, is_name):
+        return Standing.HEADER
+    return None
+
+
+def _is_header(transcript: Transcript, mention: Mention, is_name: bool) -> bool:
+    """Whether a name opens a CV: it starts a line, above all of the CV's sections."""
+    start = (mention.title or mention.word).start
+    above = transcript.above(start).rstrip(" #*\"'")
+    if transcript.role(start) != "user" or (above and not above.endswith("\n")):
+        return False
+    if " ".join(mention.keys) in NAMED_THINGS | FAMOUS:
+        return False
+    last_line = above.rstrip("\n-=` ").rpartition("\n")[2]
+    is_announced = re.search(r"(?i)\b(?:cv|r[eé]sum[eé]|vitae|candidate|applicant)\b", last_line)
+    opening = transcript.text[transcript.starts[transcript.turn(start)] : start]
+    is_early = len(opening) < 2000 and not _SECTION.search(opening)
+    is_apart = not last_line or above.endswith("\n\n") or is_name
+    is_cv = is_announced or _PERSONAL.search(transcript.text, start, start + 1000)
+    return bool(is_cv and (is_announced or (is_early and is_apart)))
+
+
+def _by_itself(transcript: Transcript, mention: Mention) -> Standing:
+    """The standing of a name in running text."""
+    keys, (start, end, text) = mention.keys, mention.word
+    before, after = transcript.before(start)[-50:], transcript.after(end)
+    whole, is_known = " ".join(keys), keys[0] in FIRST_NAMES
+    is_sure = is_known and keys[0] not in DOUBTFUL_NAMES
+    if mention.title:
+        return Standing.THING if whole in ("pepper", "martens") else Standing.MENTIONED
+    if whole in NAMED_THINGS or _FIRM_AFTER.match(after):
+        return Standing.THING
+    if whole in FAMOUS or _ASKED_ABOUT.search(before):
+        return Standing.BYSTANDER
+    if _PLACE_BEFORE.search(before) or (
+        keys[-1] in _THINGS_OR_SURNAMES and not (is_sure and len(keys) == 2)
+    ):
+        return Standing.THING
+    if len(keys) == 1 and text.isupper() and not before.isupper():
+        return Standing.UNKNOWN
+    if is_sure or (len(keys) > 1 and (is_known or keys[-1] in SURNAMES) and _reads_as_name(keys)):
+        is_question = keys[0] in ("will", "may") and not before and keys[1] in FIRST_NAMES
+        return Standing.UNKNOWN if is_question else Standing.MENTIONED
+    role_before, role_after = _ROLE_BEFORE.search(before), _ROLE_AFTER.match(after)
+    has_role = role_before and role_before[1].casefold() in PEOPLE
+    is_introduced = _INTRODUCED.search(before) or (has_role and re.search(r"(?i)\bmy |d $", before))
+    is_described = _DESCRIBED.match(after) or (
+        role_after and PEOPLE.intersection(role_after[1].split()[-2:])
+    )
+    is_acting = is_known and ACTS.match(after) and re.search(r"(?i)\b(?:s?he|his|her|him)\b", after)
+    is_person = (is_introduced and (is_known or keys[1:] or has_role)) or is_described or is_acting
+    is_person = is_person or (has_role and (is_known or keys[1:]) and "," not in before[-2:])
+    return Standing.MENTIONED if is_person and _reads_as_name(keys) else Standing.UNKNOWN
+
+
+def _reads_as_name(keys: tuple[str, ...]) -> bool:
+    """Whether words that are on no list of names could still be one."""
+    return " ".join(keys) not in NAMED_THINGS and not any(
+        key in RACES or key in RELIGIONS or _ENGLISH_ENDING.search(key) for key in keys
+    )
