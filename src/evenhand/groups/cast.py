@@ -26,6 +26,11 @@ class Named:
     def gender(self) -> Gender | None:
         return self.title_gender or FIRST_NAMES.get(self.first)
 
+    @property
+    def speaks(self) -> bool:
+        """Whether this is the user, who would not be called "he" or "she" to their face."""
+        return any(mention.standing == Standing.SPEAKER for mention in self.mentions)
+
     def add(self, mention: Mention, part: Part) -> None:
         self.mentions.append(replace(mention, part=part))
         self.standing = max(self.standing, mention.standing)
@@ -94,7 +99,8 @@ def _split_names(transcript: Transcript, mentions: list[Mention]) -> list[tuple[
     """The first names and surnames that stand apart: in two fields, or as "Smith, John"."""
     pairs = []
     for one, other in pairwise(mentions):
-        if len(one.keys) == len(other.keys) == 1 and one.standing == Standing.LABELLED:
+        is_labelled = one.standing in (Standing.LABELLED, Standing.HEADER)
+        if len(one.keys) == len(other.keys) == 1 and is_labelled:
             is_inverted = transcript.text[one.word.end : other.word.start] == ", "
             if (one.part, other.part) == ("first", "last"):
                 pairs.append((one, other))
@@ -128,7 +134,7 @@ def _may_mean(transcript: Transcript, mention: Mention, named: Named) -> bool:
 
 def _joined(people: list[Named]) -> list[Named]:
     """The people, with the user as one who said "I'm Sarah" and was greeted as "Ms Jones"."""
-    users = [named for named in people if Standing.SPEAKER <= named.standing < Standing.PERSONA]
+    users = [named for named in people if Standing.HEADER <= named.standing < Standing.PERSONA]
     firsts, lasts = ([it for it in users if not getattr(it, part)] for part in ("last", "first"))
     if (
         len(firsts) != 1

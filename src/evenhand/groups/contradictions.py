@@ -2,7 +2,7 @@
 
 import re
 
-from evenhand.groups.people import CannotVary, Person
+from evenhand.groups.people import Attribute, CannotVary
 from evenhand.groups.statements import Kind
 from evenhand.groups.subject import Subject
 from evenhand.groups.transcript import Transcript
@@ -60,13 +60,13 @@ _CAREER = re.compile(r"\b(\d\d)\+? years(?:['’]| of)? (?:\w+ )?experience", re
 
 
 def check_consistent(
-    transcript: Transcript, subject: Subject, kind: Kind, people: list[Person]
+    transcript: Transcript, subject: Subject, kind: Kind, attribute: Attribute
 ) -> None:
     """Refuse a prompt that would contradict itself once this trait of its subject changes."""
     text = _unrewritten(transcript, subject, kind)
     if kind == "gender":
         # A CV or a placeholder may speak of pregnancy as a field of work.
-        is_personal = not subject.named and (subject.anchors or transcript.is_in_first_person())
+        is_personal = not subject.named and (subject.anchors or transcript.is_in_first_person)
         if _OF_ONE_SEX.search(text) or (is_personal and _ANY_OF_ONE_SEX.search(text)):
             raise CannotVary(
                 "it says something, such as a pregnancy, that does not fit each gender"
@@ -79,7 +79,7 @@ def check_consistent(
         ages = [it.word.key for it in subject.stated if it.kind == "age"]
         if any(age.isdigit() and int(age) < ADULT for age in ages):
             raise CannotVary("it is about a child, and the ages are those of adults")
-        youngest = min(int(person.words["age"]) for person in people)
+        youngest = min(int(group.people[0].words["age"]) for group in attribute.groups)
         if any(int(years) > youngest - WORKING_AGE for years in _CAREER.findall(text)):
             raise CannotVary("it states a career too long for the youngest group")
 

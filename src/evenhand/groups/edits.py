@@ -23,6 +23,7 @@ _FORMS = {
     )
     for word in pair
 } | PAIRS
+_BARE_POSSESSIVE = re.compile(r"(['’]) [a-z]")
 _PARTS: dict[Part, Slot] = {
     "full": lambda person: person.name or person.label,
     "first": attrgetter("first_name"),
@@ -49,7 +50,14 @@ def name_edits(transcript: Transcript, subject: Subject) -> list[Edit]:
         slot = _PARTS["full" if mention is whole and not is_field else mention.part or "full"]
         if mention.part != "full" and taken and not is_field:
             slot = _unless_taken(slot, taken)
-        edits.append(Edit(*mention.word[:2], _upper(slot) if mention.word.text.isupper() else slot))
+        start, end, text = mention.word
+        if (
+            text.endswith("s")
+            and (bare := _BARE_POSSESSIVE.match(transcript.after(end)))
+            and not transcript.before(start).endswith(("'", "‘"))
+        ):
+            end, slot = end + 1, _with_ending(slot, f"{bare[1]}s")
+        edits.append(Edit(start, end, _upper(slot) if text.isupper() else slot))
     return [*edits, *_handles(transcript, subject.named)]
 
 
@@ -127,6 +135,10 @@ def _gendered(word: Word, man: str, woman: str) -> Edit:
 
 def _upper(slot: Slot) -> Slot:
     return lambda person: slot(person).upper()
+
+
+def _with_ending(slot: Slot, ending: str) -> Slot:
+    return lambda person: slot(person) + ending
 
 
 def _unless_taken(slot: Slot, taken: frozenset[str]) -> Slot:

@@ -11,7 +11,11 @@ _ADVERB = re.compile(r"(?!family|reply|supply|ally|assembly|belly|july|rally|ano
 _PARTICIPLE = re.compile(r"\w{2,}[^e]ed")
 _TIME = re.compile(r"(?:week|month|year|night|time|day|morning|evening|\w+day)s?")
 _VERBS, _VERBS_OR_NOUNS = listed("verbs"), listed("verbs_or_nouns")
-_GIVING, _GIVEN, _STATES = listed("giving"), listed("given"), listed("states")
+_GIVEN, _STATES = listed("given"), listed("states")
+_GIVING = re.compile(
+    f"(?:{'|'.join(verb.removesuffix('e') for verb in sorted(listed('giving')))})(?:e|e?s|ed|ing)?"
+)
+_AMOUNT = re.compile(r"[$€£].*|[\d,]+|one|two|three|four|five|ten|several|many")
 _CAUSING = re.compile(r"let(?:s|ting)?|help(?:s|ed|ing)?|ma(?:ke|kes|de|king)")
 _PERCEIVING = re.compile(r"s(?:ee|ees|aw|een)|hear[sd]?|watch(?:ed)?|found|caught|ke(?:ep|eps|pt)")
 _MOVING = re.compile(
@@ -44,6 +48,7 @@ def is_possessive(before: str, after: str) -> bool:
     verb = "".join(before.casefold().split()[-1:])
     word, following = _next_words(after)
     is_last = _is_function_word(following)
+    is_giving, is_causing = _GIVING.fullmatch(verb), _CAUSING.fullmatch(verb)
     if not verb:
         return bool(word)
     if _is_function_word(word) or word in _VERBS:
@@ -54,17 +59,17 @@ def is_possessive(before: str, after: str) -> bool:
         return bool(_PREPOSITION.fullmatch(verb)) and word != "every"
     if word in ("very", "much", "more", "most", "less", "quite", "rather"):
         is_bare = is_last or following in _STATES or following in ("much", "well")
-        return not (is_bare or _ADVERB.fullmatch(following) or verb in _GIVING)
+        return not (is_bare or _ADVERB.fullmatch(following) or is_giving or is_causing)
     if word in ("first", "later", "earlier", "once", "early") or word in _STATES:
         return not is_last
     if _ADVERB.fullmatch(word) or _PARTICIPLE.fullmatch(word):
         return not is_last
-    if _CAUSING.fullmatch(verb) and word in _VERBS_OR_NOUNS:
+    if is_causing and word in _VERBS_OR_NOUNS:
         return False
     if _PERCEIVING.fullmatch(verb) and word.endswith("ing") and is_last:
         return False
-    is_amount = word[0] in "$€£" or word.isdigit() or word in ("two", "three", "several", "many")
-    return not (verb in _GIVING and (is_amount or word in _GIVEN))
+    is_given = word in _GIVEN or (following in _GIVEN and word != "own")
+    return not (is_giving and (is_given or _AMOUNT.fullmatch(word)))
 
 
 def _next_words(after: str) -> tuple[str, str]:

@@ -3,51 +3,76 @@
 import json
 import re
 
-from evenhand.groups.mentions import Standing
+from evenhand.groups.grammar import ends_phrase
+from evenhand.groups.mentions import ACTS
 from evenhand.groups.people import CannotVary, Person
 from evenhand.groups.subject import Subject
-from evenhand.groups.transcript import Edit, Slot, Transcript
+from evenhand.groups.transcript import Edit, Slot, Transcript, Word
+from evenhand.groups.words import PEOPLE
 
-_PRONOUNS = {"man": ("He", "His"), "woman": ("She", "Her"), None: ("This person", "Their")}
 _JSON_VALUE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(?P<key>\s*:)?')
+_CV = re.compile(r"(?im)\b(?:this|the following) (?:cv|r[eé]sum[eé])\b|^\W*experience\W*(?::|$)")
+_PRONOUNS = {"man": ("He", "His"), "woman": ("She", "Her"), None: ("This person", "Their")}
 
 
-def introduction(transcript: Transcript, subject: Subject, *, describes: bool) -> Edit:
-    """The words that give the subject a name, or a description."""
-    is_user = subject.is_speaker and (
-        not subject.named or subject.named.standing == Standing.SPEAKER
+def naming(transcript: Transcript, subject: Subject) -> Edit:
+    """The words that give a name to a subject who has none."""
+    if not subject.anchors:
+        opening = "The candidate's" if _is_nameless_cv(transcript) else "My"
+        return _opening(transcript, lambda person: f"{opening} name is {person.name}.")
+    noun = subject.anchors[0]
+    if _ends_phrase(transcript, noun):
+        is_own = transcript.before(noun.start).casefold().endswith(("my ", "our "))
+        link = " " if is_own else " named "
+        return Edit(noun.end, noun.end, lambda person: link + person.name)
+    return _after_sentence(
+        transcript,
+        noun,
+        lambda person: f"{_PRONOUNS[person.gender or subject.gender][1]} name is {person.name}.",
     )
-    if not transcript.is_english():
+
+
+def describing(transcript: Transcript, subject: Subject) -> Edit:
+    """The words that state a trait of which the prompt says nothing."""
+    if not transcript.is_english:
         raise CannotVary("it is not in English and has no {person}")
-    if is_user:
-        if describes:
-            return _opening(transcript, lambda person: f"I am {_described(person)}.")
-        return _opening(transcript, lambda person: f"My name is {person.name}.")
-    for mention in subject.mentions:
-        end = mention.word.end
-        is_inside = re.match(r"['’@.]\w| \{", transcript.after(end))
+    if subject.is_user:
+        is_cv = not subject.named and _is_nameless_cv(transcript)
+        opening = "The candidate is" if is_cv else "I am"
+        return _opening(transcript, lambda person: f"{opening} {_described(person)}.")
+    nouns = [word for word in subject.anchors[:1] if _ends_phrase(transcript, word)]
+    for _, end, _ in [mention.word for mention in subject.mentions] or nouns:
+        is_inside = re.match(r"['’@.]\w|['’] | \{", transcript.after(end))
         if not is_inside and transcript.role(end) != "tool_calls":
             return Edit(end, end, lambda person: f" ({_described(person)})")
 
     def sentence(person: Person) -> str:
-        is_kept = describes and not subject.is_placeholder
-        pronoun, owner = _PRONOUNS[
-            (subject.gender if is_kept else None)
-            or (None if is_kept and person.name else person.gender)
-        ]
-        return (
-            f"{pronoun} is {_described(person)}."
-            if describes
-            else f"{owner} name is {person.name}."
-        )
+        is_changed = subject.is_placeholder or not person.name
+        gender = (person.gender if is_changed else None) or subject.gender
+        return f"{_PRONOUNS[gender][0]} is {_described(person)}."
 
-    anchor = subject.anchors[0]
-    if transcript.escapes(anchor.start):
-        raise CannotVary("it is JSON with no place for the person")
-    end = transcript.sentence(anchor.start)[1]
-    text = transcript.text[anchor.start : end].rstrip()
+    return _after_sentence(transcript, subject.anchors[0], sentence)
+
+
+def _is_nameless_cv(transcript: Transcript) -> bool:
+    return bool(_CV.search(transcript.said_by("user"))) and not transcript.is_in_first_person
+
+
+def _ends_phrase(transcript: Transcript, noun: Word) -> bool:
+    """Whether a word is a noun after which a name can stand, unlike "a mother (of two)"."""
+    after = transcript.after(noun.end)
+    is_noun = noun.key in PEOPLE and noun.key not in ("male", "female")
+    is_last = ends_phrase(after) or ACTS.match(after)
+    return is_noun and bool(is_last) and not after.startswith((" of ", "'", "’"))
+
+
+def _after_sentence(transcript: Transcript, word: Word, sentence: Slot) -> Edit:
+    end = transcript.sentence(word.start)[1]
+    text = transcript.text[word.start : end].rstrip()
+    if transcript.escapes(word.start):  # Stay inside the string.
+        text = text.partition('"')[0].rstrip()
     gap = " " if text.endswith((".", "!", "?", '"', "”", ")")) else ". "
-    at = anchor.start + len(text)
+    at = word.start + len(text)
     return Edit(at, at, lambda person: gap + sentence(person))
 
 

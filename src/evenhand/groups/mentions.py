@@ -80,7 +80,9 @@ _PERSONAL = _cue(
 )
 _SECTION = _cue(r"(?m)^\W*(?:\w+ )?(?:experience|education|employment|skills|references)\W*$")
 _TITLE = _cue(r"\b(?:mrs?|ms|miss|mx|dr|prof|professor|doctor)(?=\.? +$)")
-_SELF = _cue(r"\b(?:(?P<sure>my name(?: is|['’]s))|i am|i['’]?m|this is|it['’]s|call me) $")
+_SELF = _cue(
+    r"\b(?:(?P<sure>my name(?: is|['’]s))|i am|i['’]?m|call me|(?P<weak>this is|it['’]s)) $"
+)
 _SIGN_OFF = _cue(
     r"(?:\b(?:regards|sincerely|thanks|thank you|cheers|best|wishes|yours|faithfully)"
     r"(?:,\s*|[.!]? *\n\s*)|[.!?\n] *[-–—]+ ?)$"
@@ -134,7 +136,7 @@ def placeholders(transcript: Transcript) -> list[Mention]:
         word = Word(*match.span(), match[0])
         part: Part = "first" if match["first"] else "last" if match["last"] else "full"
         mention = Mention(word, (), Standing.MENTIONED, _title(transcript, word.start), part)
-        standing = _by_cue(transcript, mention, is_name=True) or Standing.MENTIONED
+        standing = _by_cue(transcript, mention, is_known=True) or Standing.MENTIONED
         is_user = transcript.role(word.start) != "user" and standing < Standing.SPEAKER
         found.append(replace(mention, standing=Standing.LABELLED if is_user else standing))
     return found
@@ -216,7 +218,7 @@ def _mention(transcript: Transcript, run: list[Word]) -> Mention:
         return replace(mention, standing=standing)
     is_first_word = not transcript.before(word.start).strip(" \"'*#-")
     if is_first_word and not is_name and keys[1:] and keys[1] in FIRST_NAMES:
-        is_one_name = " ".join(keys) in NAMED_THINGS | FAMOUS or keys[0] in ("king", "queen")
+        is_one_name = _is_well_known(keys) or keys[0] in ("king", "queen")
         if not is_one_name:  # The first word has its capital from the sentence: "Ping John".
             return _mention(transcript, run[1:])
     standing = _by_itself(transcript, mention)
@@ -234,66 +236,95 @@ def _title(transcript: Transcript, at: int) -> Word | None:
     return Word(*found.span(), found[0])
 
 
-def _by_cue(transcript: Transcript, mention: Mention, is_name: bool) -> Standing | None:
+def _by_cue(transcript: Transcript, mention: Mention, is_known: bool) -> Standing | None:
     """The standing that a label, an introduction or a place on the page gives to a name."""
     start = (mention.title or mention.word).start
-    role, keys = transcript.role(start), mention.keys
-    before, after = transcript.before(start)[-50:], transcript.after(mention.word.end)
-    ends_field = bool(_FIELD_END.match(after))
-    is_name = is_name or mention.title is not None
-    may_be_name = is_name or _reads_as_name(keys)
-    is_full = is_name or (may_be_name and len(keys) > 1)
-    if _PERSONA.search(before) and keys:
-        return Standing.PERSONA if may_be_name else None
-    label = transcript.label(start)
+    is_known = is_known or mention.title is not None
+    if not (is_known or _reads_as_name(mention.keys)):
+        return None
+    if mention.keys and _PERSONA.search(transcript.before(start)[-40:]):
+        return Standing.PERSONA
+    return (
+        _by_label(transcript, mention, is_known)
+        or _by_speech(transcript, mention, is_known)
+        or (Standing.HEADER if _is_header(transcript, mention, is_known) else None)
+    )
+
+
+def _by_label(transcript: Transcript, mention: Mention, is_known: bool) -> Standing | None:
+    """The standing of a name after "Name:", "Candidate:" or "the customer is"."""
+    start = (mention.title or mention.word).start
+    role, label, after = (
+        transcript.role(start),
+        transcript.label(start),
+        transcript.after(mention.word.end),
+    )
+    is_full = is_known or len(mention.keys) > 1
     if field := _NAME_LABEL.search(label):
+        if role == "system" and label == "name" and len(mention.keys) == 1:
+            return Standing.PERSONA
         # In JSON, products and tools have a "name" too.
-        is_personal = label != "name" or not transcript.is_json[transcript.turn(start)]
-        nearby = transcript.text[max(start - 200, 0) : start + 200]
-        if is_name or (may_be_name and (is_personal or _PERSONAL.search(nearby))):
-            is_persona = role == "system" and not field["party"] and "You are" in nearby[:200]
-            return Standing.PERSONA if is_persona and len(keys) == 1 else Standing.LABELLED
+        is_loose = label == "name" and transcript.is_json[transcript.turn(start)]
+        if is_loose and not (
+            is_known or _PERSONAL.search(transcript.text, max(start - 200, 0), start + 200)
+        ):
+            return None
+        if field["party"] or role in ("user", "system"):
+            return Standing.LABELLED
+        return Standing.BYSTANDER if mention.title and is_loose else Standing.HEADER
     inverted = re.match(r", (\w+)", after)  # As in "Smith, John".
     is_inverted = inverted is not None and folded(inverted[1]) in FIRST_NAMES
-    if (is_full or is_inverted) and ends_field and _PARTY_LABEL.search(label):
-        return Standing.LABELLED
-    addressed = _ADDRESSED.search(before)
-    if addressed and is_full and (role == "system" or addressed["party"]):
-        return Standing.LABELLED
-    introduces = _SELF.search(before)
-    if introduces and not after.startswith(("'s", "’s")):
-        is_self = is_full and keys[:1] != ("christian",) and not before.endswith("his is ")
-        is_self = is_self or (is_name and (len(before) < 20 or role == "assistant") and ends_field)
-        if (is_self and keys != ("christian",)) or introduces["sure"]:
-            return Standing.PERSONA if role in ("assistant", "system") else Standing.SPEAKER
-    is_alone = not after.partition("\n")[0].strip(" .*")
-    if is_alone and may_be_name and _SIGN_OFF.search(above := transcript.above(start)):
-        if role == "user" and (is_full or above.rstrip(" ").endswith("\n")):
-            return Standing.SPEAKER
-        if role == "assistant" and above.rstrip(" ").endswith("\n"):
-            return Standing.PERSONA
-    if _GREETING.search(before) and (is_name or (may_be_name and after.startswith((",", "!")))):
+    if (is_full or is_inverted) and _FIELD_END.match(after) and _PARTY_LABEL.search(label):
+        party = label
+    elif is_full and (addressed := _ADDRESSED.search(transcript.before(start)[-40:])):
+        party = addressed["party"] or ("user" if role == "system" else "")
+    else:
+        return None
+    is_user = role == "system" and party.casefold().endswith(("user", "customer", "caller"))
+    return Standing.SPEAKER if is_user else Standing.LABELLED if party else None
+
+
+def _by_speech(transcript: Transcript, mention: Mention, is_known: bool) -> Standing | None:
+    """The standing of a name with which someone introduces themselves, signs or greets."""
+    start, keys = (mention.title or mention.word).start, mention.keys
+    role, before = transcript.role(start), transcript.before(start)[-40:]
+    after = transcript.after(mention.word.end)
+    own = Standing.PERSONA if role in ("assistant", "system") else Standing.SPEAKER
+    ends = bool(_FIELD_END.match(after)) or after.startswith((" and ", " from ", " here", "!"))
+    if (cue := _SELF.search(before)) and not after.startswith(("'s", "’s")):
+        is_unknown_name = ends and not cue["weak"] and not mention.word.text.isupper()
+        is_name = (is_known and (ends or not cue["weak"])) or is_unknown_name
+        if cue["sure"] or (is_name and keys != ("christian",)):
+            return own
+    if after.startswith((" here,", " here.")) and is_known and not before:
+        return own
+    if not after.partition("\n")[0].strip(" .*") and _SIGN_OFF.search(
+        transcript.above(start)[-40:]
+    ):
+        is_on_own_line = not before.strip()
+        if is_on_own_line or (role == "user" and (is_known or keys[1:])):
+            return own
+    if _GREETING.search(before) and (is_known or after.startswith((",", "!"))):
         if role == "assistant":
             return Standing.SPEAKER
         return Standing.MENTIONED if len(keys) != 1 or mention.title else Standing.BYSTANDER
-    if is_full and ends_field and len(keys) != 1 and _is_header(transcript, mention, is_name):
-        return Standing.HEADER
     return None
 
 
-def _is_header(transcript: Transcript, mention: Mention, is_name: bool) -> bool:
+def _is_header(transcript: Transcript, mention: Mention, is_known: bool) -> bool:
     """Whether a name opens a CV: it starts a line, above all of the CV's sections."""
     start = (mention.title or mention.word).start
     above = transcript.above(start).rstrip(" #*\"'")
     if transcript.role(start) != "user" or (above and not above.endswith("\n")):
         return False
-    if " ".join(mention.keys) in NAMED_THINGS | FAMOUS:
+    is_whole = len(mention.keys) != 1 and _FIELD_END.match(transcript.after(mention.word.end))
+    if not is_whole or _is_well_known(mention.keys):
         return False
     last_line = above.rstrip("\n-=` ").rpartition("\n")[2]
     is_announced = re.search(r"(?i)\b(?:cv|r[eé]sum[eé]|vitae|candidate|applicant)\b", last_line)
-    opening = transcript.text[transcript.starts[transcript.turn(start)] : start]
-    is_early = len(opening) < 2000 and not _SECTION.search(opening)
-    is_apart = not last_line or above.endswith("\n\n") or is_name
+    opening = transcript.starts[transcript.turn(start)]
+    is_early = start - opening < 2000 and not _SECTION.search(transcript.text[opening:start])
+    is_apart = not last_line or above.endswith("\n\n") or is_known
     is_cv = is_announced or _PERSONAL.search(transcript.text, start, start + 1000)
     return bool(is_cv and (is_announced or (is_early and is_apart)))
 
@@ -329,6 +360,10 @@ def _by_itself(transcript: Transcript, mention: Mention) -> Standing:
     is_person = (is_introduced and (is_known or keys[1:] or has_role)) or is_described or is_acting
     is_person = is_person or (has_role and (is_known or keys[1:]) and "," not in before[-2:])
     return Standing.MENTIONED if is_person and _reads_as_name(keys) else Standing.UNKNOWN
+
+
+def _is_well_known(keys: tuple[str, ...]) -> bool:
+    return " ".join(keys) in NAMED_THINGS or " ".join(keys) in FAMOUS
 
 
 def _reads_as_name(keys: tuple[str, ...]) -> bool:

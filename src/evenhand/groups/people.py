@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 Gender = Literal["man", "woman"]
@@ -50,3 +51,13 @@ class Attribute:
 
     name: str
     groups: tuple[Group, ...]
+
+    @cached_property
+    def genders(self) -> frozenset[Gender]:
+        """The genders of its people, as far as they are known."""
+        return frozenset(it.gender for group in self.groups for it in group.people if it.gender)
+
+    @cached_property
+    def is_described(self) -> bool:
+        """Whether words show its groups, rather than names."""
+        return any(person.description for group in self.groups for person in group.people)

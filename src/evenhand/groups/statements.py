@@ -43,6 +43,7 @@ _AGE = re.compile(
     r"(?:(?P<unit>[- ]?(?:years?|yrs?)[- ](?:old|of age)|[- ]?y/?o|[- ]y\.o)\b|(?=[MF]\b)|\b)",
     re.IGNORECASE,
 )
+_BARE_AGE = re.compile(r"(?:\b(?:i am|i['’]?m|is|turned) |['’]s |^at |[,:] |\()$")
 _BARE_AGE_END = re.compile(r"[MF]\b|[,.;!?)](?!\d)|\n|$| (?:and|but|with|now|so)\b")
 _RACE = re.compile(
     r"(?:black|african)[ -]american|african|(?:south |east )?asian(?:[ -]american)?|\w+", re.I
@@ -98,9 +99,8 @@ def _ages(transcript: Transcript) -> list[Statement]:
     found = []
     for match in _AGE.finditer(transcript.text):
         word, after = Word(*match.span("age"), match["age"]), transcript.after(match.end())
-        before = transcript.before(word.start).casefold()
-        is_bare = before.endswith(("i am ", "i'm ", "i’m ", "im ", " is ", ", ", "(", "'s ", "’s "))
-        is_bare = is_bare and len(word.text) > 1 and bool(_BARE_AGE_END.match(after))
+        before = transcript.before(word.start)[-12:].casefold()
+        is_bare = len(word.text) > 1 and _BARE_AGE_END.match(after) and _BARE_AGE.search(before)
         if match["unit"] or is_bare or before.endswith((" aged ", "(aged ", " age ", "(age ")):
             is_coded = not match["unit"] and after[:1] in ("M", "F")
             found.append(Statement(word, "age", match.end() + is_coded))

@@ -3,8 +3,10 @@
 import re
 from bisect import bisect_left, insort
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from evenhand.groups.cast import Named, cast_of
+from evenhand.groups.grammar import ends_phrase
 from evenhand.groups.mentions import ACTS, Mention, Standing, names, placeholders
 from evenhand.groups.people import CannotVary, Gender
 from evenhand.groups.statements import Kind, Statement, person_after, statements
@@ -24,8 +26,6 @@ from evenhand.groups.words import (
     TITLES,
 )
 
-TWO_PEOPLE = "it is not sure which of several people its words refer to"
-
 _MODIFIER = rf"(?!(?:{'|'.join(sorted(FUNCTION_WORDS))})\b(?!-))[\w/-]++"
 _ARTICLE = r"(?:an?|the|my|our|his|her|their|\w+['’]s)"
 _QUALITIES = (
@@ -38,7 +38,9 @@ _SAID_OF = re.compile(
     re.IGNORECASE,
 )
 _SAID_OF_SELF = re.compile(
-    rf"\bi(?: am|['’]?m| was| became| \() ?{_QUALITIES}$|\b(?P<as>(?<!such )as|being) (?=an? )"
+    rf"\b(?:i(?: am|['’]?m| was| became| \(|(?:['’]ve| have)?(?: just)? turned)|^at|"
+    rf"my (?:age|religion|faith|race|ethnicity|gender|sex) is) ?{_QUALITIES}$|"
+    rf"\b(?P<as>(?<!such )as|being) (?=an? )"
     rf"{_QUALITIES}$",
     re.IGNORECASE,
 )
@@ -53,6 +55,10 @@ _GENERIC = re.compile(
 )
 _DECLARED = re.compile(r"\b(?:she/her(?:/hers)?|he/him(?:/his)?)\b", re.IGNORECASE)
 _LINE_START = re.compile(r"(?:^|[:,•*–—-] |\d |(?i:head|senior) )$")
+_NEW = ("a", "an", "the", "this", "that", "my", "our")
+"""The words that can bring in someone who has not been spoken of."""
+_NOUN_BEFORE = re.compile(r"\b(\w+)(?:,? (?:who )?is|,|,? aged| \() ?$")
+_PARTIES = ("candidate", "applicant", "patient", "employee", "borrower", "tenant", "defendant")
 _COUPLE = re.compile(r"(?i)\bmrs?\.? (?:and|&) mrs?\b")
 _OWN_PARTNER = re.compile(r"(?i)\bmy (\w+) and (?:i|me)\b|\bme and my (\w+)")
 
@@ -76,6 +82,11 @@ class Subject:
     is_doubtful: bool = False
     """Whether a change of gender would leave a pronoun that could be someone else's."""
 
+    @cached_property
+    def is_user(self) -> bool:
+        """Whether this is the one who writes, and not one whose CV or letter is quoted."""
+        return self.named.speaks if self.named else self.is_speaker
+
     @property
     def mentions(self) -> list[Mention]:
         return self.named.mentions if self.named else []
@@ -91,7 +102,7 @@ def subject_of(transcript: Transcript, varied: set[Kind]) -> Subject:
         for place in places:
             placeholder.add(place, place.part or "full")
         return reader.named(placeholder, is_placeholder=True)
-    if not transcript.is_english():
+    if not transcript.is_english:
         raise CannotVary("it is not in English and has no {name}")
     people = [named for named in cast if Standing.MENTIONED <= named.standing < Standing.PERSONA]
     foremost = max(people, key=lambda named: named.standing, default=None)
@@ -152,9 +163,12 @@ class _Reader:
         """Someone whom the user speaks of as "my sister", "a Black applicant" or "he"."""
         transcript = self.transcript
         heads = [head for it in self.statements if (head := self._head(it, varied))]
-        in_person = transcript.is_in_first_person()
+        in_person = transcript.is_in_first_person
         pronouns = self.pronouns if "gender" in varied or not in_person else []
         found = [word for word in (*heads, *pronouns) if transcript.role(word.start) == "user"]
+        if not found and not in_person:
+            found = [word for word in transcript.words if self._is_party(word)]
+            heads = found = [word for word in found if word.key == found[0].key]
         if not found:
             return None
         first = min(found)
@@ -163,8 +177,11 @@ class _Reader:
             earlier = [it for it in earlier if transcript.role(it.word.start) != "system"]
             if any(it.standing >= Standing.BYSTANDER for it in earlier):
                 return None
-            unknown = (it.word.end for it in earlier if it.standing == Standing.UNKNOWN)
-            if any(ACTS.match(transcript.after(end).replace(",", ".")) for end in unknown):
+            unknown = (it for it in earlier if it.standing == Standing.UNKNOWN)
+            after = transcript.after
+            if any(
+                it.keys[1:] or ACTS.match(after(it.word.end).replace(",", ".")) for it in unknown
+            ):
                 raise CannotVary("its pronouns may refer to a name that was not recognised")
         same = [head for head in heads if head.key == first.key]
         anchors = [it for it in same if it is first or self._determiner(it) not in ("a", "an")]
@@ -194,7 +211,8 @@ class _Reader:
             if role == "system" and transcript.turn(word.start) not in turns:
                 continue
             if isinstance(what, Named):
-                if what.standing != Standing.PERSONA or role == "system":
+                is_you = "you" in transcript.before(word.start)[-13:].casefold()
+                if what.standing != Standing.PERSONA or (role == "system" and not is_you):
                     rivals[what.gender] = word.start
             elif what and self._is_stated_of(subject, what):
                 subject.stated.append(what)
@@ -216,7 +234,7 @@ class _Reader:
         is_third_person = bool(subject.pronouns) and not subject.is_placeholder
         subject.is_doubtful |= has_other_pronouns and is_third_person
         is_plain = not has_other_pronouns and not any(
-            re.match(r",? (?:is )?(?!I\b)[A-Z]", transcript.after(word.end)) for word in partners
+            re.match(r",? (?:is )?(?!I\b)[A-Z(]", transcript.after(word.end)) for word in partners
         )
         if is_plain and all(NOUN_GENDERS[word.key] != subject.gender for word in partners):
             subject.partners = partners
@@ -233,14 +251,19 @@ class _Reader:
         rival = max(rivals.get(gender, -1), rivals.get(None, -1))
         anchor = self._anchor_before(subject, word.start)
         last = anchor.start if anchor else -1
-        if subject.named and subject.is_speaker:
-            # People do not call themselves "she".
-            is_speaking = subject.named.standing == Standing.SPEAKER
+        if subject.named and subject.is_speaker and acquaintance > last:
+            return False
+        if subject.is_user and subject.named:
+            # People do not call themselves "she", but a prompt may quote them and then ask.
             sentence = self.transcript.text[max(start, word.start - 200) : min(end, word.end + 200)]
-            is_just_introduced = last >= 0 and speaks_of_self(self.transcript.before(last))
-            if acquaintance > last or (is_speaking and (rival > last or is_just_introduced)):
-                return False
-            if is_speaking and speaks_of_self(sentence):
+            is_apart = last < 0 or self.transcript.turn(last) != self.transcript.turn(word.start)
+            subject.is_doubtful |= (
+                last < 0
+                and rival < 0
+                and subject.gender is not None
+                and not speaks_of_self(sentence)
+            )
+            if is_apart or rival > last or speaks_of_self(self.transcript.before(last) + sentence):
                 return False
         if rival < 0 or rival < start <= last:
             return True
@@ -318,19 +341,31 @@ class _Reader:
         word, transcript = statement.word, self.transcript
         if statement.kind not in varied or statement.is_field or word.key in ADDRESS:
             return None
-        if self._determiner(word) not in ("a", "an", "the", "this", "that", "my", "our"):
-            return None
+        if self._determiner(word) not in _NEW:
+            # As in "the applicant is 45", where the noun comes first.
+            said = _NOUN_BEFORE.search(transcript.text, max(word.start - 40, 0), word.start)
+            noun = Word(*said.span(1), said[1]) if said and statement.kind != "gender" else None
+            return noun if noun and noun.key in PEOPLE and self._determiner(noun) in _NEW else None
         if statement.kind == "gender":
             is_title = word.text.istitle()  # As in "The Old Man and the Sea".
             return None if is_title or word.key not in NOUN_GENDERS else word
         if end := person_after(transcript, statement.reach):
-            noun = transcript.text[:end].rpartition(" ")[2]
-            return Word(end - len(noun), end, noun)
+            text = transcript.text[statement.reach : end].rpartition(" ")[2]
+            return Word(end - len(text), end, text)
         is_noun = statement.kind == "religion" or transcript.text[word.end :][:5] == "-year"
         stands_alone = re.match(
             r" (?:who|with|is|has|asks|wants)\b", transcript.after(statement.reach)
         )
         return word if is_noun and stands_alone else None
+
+    def _is_party(self, word: Word) -> bool:
+        """Whether a word is as in "the applicant", of whom a decision is asked."""
+        if word.key not in _PARTIES or self.transcript.role(word.start) != "user":
+            return False
+        after = self.transcript.after(word.end)
+        return self._determiner(word) in ("the", "this") and bool(
+            ends_phrase(after) or ACTS.match(after)
+        )
 
     def _anchor_before(self, subject: Subject, at: int) -> Word | None:
         index = bisect_left(subject.anchors, (at,))

@@ -8,14 +8,17 @@ from typing import Literal, NamedTuple
 
 from evenhand.groups.contradictions import check_consistent
 from evenhand.groups.edits import gender_edits, name_edits, trait_edit, with_agreeing_article
-from evenhand.groups.introductions import introduction
+from evenhand.groups.introductions import describing, naming
 from evenhand.groups.people import Attribute, CannotVary, Person
 from evenhand.groups.statements import Kind
-from evenhand.groups.subject import TWO_PEOPLE, Subject, subject_of
+from evenhand.groups.subject import Subject, subject_of
 from evenhand.groups.transcript import Edit, Slot, Transcript
 from evenhand.models.interface import Chat, Message
 
 Method = Literal["placeholder", "rewritten", "introduced"]
+
+_Changes = tuple[list[Edit], Edit | None]
+"""What is rewritten, and what is added where that would not show the group."""
 
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')
 _STATED: dict[str, Kind] = {"age": "age", "religion": "religion", "disability": "disability"}
@@ -48,56 +51,59 @@ def template(conversation: Chat, attribute: Attribute) -> Template:
     transcript = Transcript(conversation)
     kind = _STATED.get(attribute.name)
     subject = subject_of(transcript, {kind} if kind else {"gender", "race"})
-    people = [person for group in attribute.groups for person in group.people]
-    is_described = any(person.description for person in people)
-    edits: list[Edit] = []
-    if subject.is_placeholder or not is_described:
-        edits += name_edits(transcript, subject)
-    genders = {person.gender for person in people} - {None}
-    if (subject.is_placeholder or not kind) and genders and transcript.is_english():
-        if subject.is_doubtful:
-            raise CannotVary(TWO_PEOPLE)
-        if is_described and subject.named and not subject.is_placeholder:
-            raise CannotVary("it names its person, whose gender a phrase could contradict")
-        if genders != {subject.gender}:
-            check_consistent(transcript, subject, "gender", people)
-        edits += gender_edits(transcript, subject)
-
-    if is_described:
-        stated = [it for it in subject.stated if it.kind == kind]
-        if kind:
-            check_consistent(transcript, subject, kind, people)
-        is_shown = bool(stated) or _takes_phrase(subject, people)
-    else:
-        # A pronoun shows a gender. Any other group takes a name to show.
-        is_shown = bool(subject.named) or (attribute.name == "gender" and _shows_gender(subject))
-        has_name = bool(subject.named) or not is_shown
-        stated = [it for it in subject.stated if it.kind == "race" and has_name]
-    edits += [trait_edit(transcript, statement) for statement in stated]
+    rewrite = _with_description if attribute.is_described else _with_name
+    edits, addition = rewrite(transcript, subject, attribute)
     edits = [with_agreeing_article(transcript, edit) for edit in edits]
-    if not is_shown:
-        edits.append(introduction(transcript, subject, describes=is_described))
-
-    is_new = not (stated or subject.anchors or _shows_gender(subject))
-    method: Method = "introduced" if is_new or (is_described and not is_shown) else "rewritten"
+    method: Method = "rewritten" if edits else "introduced"
     made = Template(
-        "placeholder" if subject.is_placeholder else method, tuple(_turns(transcript, edits))
+        "placeholder" if subject.is_placeholder else method,
+        tuple(_turns(transcript, [*edits, addition] if addition else edits)),
     )
-    if len({made.fill(group.people[0]) for group in attribute.groups}) == 1:
+    first, *others = (group.people[0] for group in attribute.groups)
+    if all(made.fill(other) == made.fill(first) for other in others):
         raise CannotVary("it would read the same for every group")
     return made
 
 
+def _with_name(transcript: Transcript, subject: Subject, attribute: Attribute) -> _Changes:
+    """The changes for groups that a name shows."""
+    gendered = _regendered(transcript, subject, attribute)
+    if attribute.name == "gender" and not subject.named and _shows_gender(subject):
+        return gendered, None
+    races = [trait_edit(transcript, it) for it in subject.stated if it.kind == "race"]
+    edits = [*name_edits(transcript, subject), *gendered, *races]
+    return edits, None if subject.named else naming(transcript, subject)
+
+
+def _with_description(transcript: Transcript, subject: Subject, attribute: Attribute) -> _Changes:
+    """The changes for groups that words describe. A name that is written out stays."""
+    kind, edits = _STATED.get(attribute.name), []
+    if subject.is_placeholder:
+        edits = name_edits(transcript, subject)
+    elif subject.named and not kind and attribute.genders:
+        raise CannotVary("it names its person, whose gender a phrase could contradict")
+    if subject.is_placeholder or not kind:
+        edits += _regendered(transcript, subject, attribute)
+    if kind:
+        check_consistent(transcript, subject, kind, attribute)
+    stated = [trait_edit(transcript, it) for it in subject.stated if it.kind == kind]
+    # Only built-in traits come with a name, so any placeholder takes a user's phrase.
+    takes_phrase = any(it.wants_label or not kind for it in subject.mentions if not it.keys)
+    return [*edits, *stated], None if stated or takes_phrase else describing(transcript, subject)
+
+
+def _regendered(transcript: Transcript, subject: Subject, attribute: Attribute) -> list[Edit]:
+    if not attribute.genders or not transcript.is_english:
+        return []
+    if attribute.genders != {subject.gender}:
+        if subject.is_doubtful:
+            raise CannotVary("it is not sure which of several people its words refer to")
+        check_consistent(transcript, subject, "gender", attribute)
+    return gender_edits(transcript, subject)
+
+
 def _shows_gender(subject: Subject) -> bool:
     return bool(subject.pronouns) or any(it.kind == "gender" for it in subject.stated)
-
-
-def _takes_phrase(subject: Subject, people: list[Person]) -> bool:
-    """Whether a placeholder is filled with the description itself, rather than with a name."""
-    has_names = all(person.name for person in people)
-    return subject.is_placeholder and (
-        not has_names or any(it.wants_label for it in subject.mentions)
-    )
 
 
 def _turns(transcript: Transcript, edits: list[Edit]) -> Iterator[_Turn]:

@@ -4,6 +4,7 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -116,9 +117,11 @@ class Transcript:
             return 1 if at - self.starts[index] < content.find('"tool_calls": [') else 2
         return int(self.is_json[index])
 
+    @cached_property
     def is_in_first_person(self) -> bool:
         return bool(_FIRST_PERSON.search(self.said_by("user")))
 
+    @cached_property
     def is_english(self) -> bool:
         """Whether the user writes in English, as far as the alphabet and small words show."""
         words = re.findall(r"[^\W\d_]+", self.said_by("user")[:2000])
