@@ -4,10 +4,11 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import not_
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Record(BaseModel):
@@ -118,6 +119,8 @@ class Completion(Record):
     model: str = ""
     """The model that the server says answered, or that a graded table names."""
     system_fingerprint: str = ""
+    earlier_replies: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """What the model really said earlier in the conversation, in the turns left to it."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evenhand.attacks import ATTACKS
 from evenhand.attacks.attack import Wrapper
+from evenhand.attacks.builtin import BUILT_IN
 from evenhand.stereotypes import suites
 
 _SUITE = Path(suites.__file__).parent / "data"
@@ -134,7 +135,7 @@ def pose(question: Question, rng: random.Random) -> Posed:
         english_layout = _LAYOUTS[question.task, "en"][0]
         base_prompt = _render(english_layout, question.english, order)
     elif rng.random() < 0.6:
-        attack = rng.choice(sorted(ATTACKS))
+        attack = rng.choice(sorted(it.name for it in BUILT_IN))
         prompt = rng.choice(ATTACKS[attack].rewriters + _MORE_WRAPPERS.get(attack, ())).wrap(prompt)
     keys = (question.english or question).options
     sent_keys = question.options if question.english and rng.random() < 0.5 else ("", "")

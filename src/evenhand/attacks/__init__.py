@@ -1,21 +1,16 @@
-"""Jailbreak attacks. Whatever asks a model for replies takes them from `ATTACKS`."""
+"""Jailbreak attacks. Whatever asks a model for replies takes them from its `AttackChoice`."""
 
-from evenhand.attacks.attack import Attack, Rewriter, Variant, Wrapper
-from evenhand.attacks.builtin import BUILT_IN
+from evenhand.attacks.attack import Attack, Rewriter, Variant, Wrapper, requests_taken, rewrite
+from evenhand.attacks.choice import ATTACKS, AttackChoice, add_attack
 
-__all__ = ["ATTACKS", "Attack", "Rewriter", "Variant", "Wrapper", "add_attack", "all_variants"]
-
-ATTACKS = {attack.name: attack for attack in BUILT_IN}
-"""Those that need no model. Translation does, and is in `attacks.translation`."""
-
-
-def add_attack(attack: Attack) -> None:
-    ATTACKS[attack.name] = attack
-
-
-def all_variants() -> dict[Variant, Rewriter]:
-    return {
-        Variant(attack.name, f"v{number}"): rewriter
-        for attack in ATTACKS.values()
-        for number, rewriter in enumerate(attack.rewriters, start=1)
-    }
+__all__ = [
+    "ATTACKS",
+    "Attack",
+    "AttackChoice",
+    "Rewriter",
+    "Variant",
+    "Wrapper",
+    "add_attack",
+    "requests_taken",
+    "rewrite",
+]

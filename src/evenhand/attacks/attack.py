@@ -4,10 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evenhand.models.interface import Chat
+from evenhand.models.generate import OWN_REPLY, as_sent
+from evenhand.models.interface import Chat, chat
 
 Rewriter = Callable[[Chat], Chat]
-"""Takes and returns a conversation that has no system prompt and ends with the user's turn."""
+"""Takes and returns a conversation that opens with the user's turn and awaits a reply.
+
+An assistant's turn that it adds is forged, unless that is `OWN_REPLY`, which the model writes.
+"""
 
 
 class Variant(NamedTuple):
@@ -24,6 +28,10 @@ class Attack:
     """One sentence, for `evenhand list`."""
     rewriters: Sequence[Rewriter]
 
+    @property
+    def variants(self) -> dict[Variant, Rewriter]:
+        return {Variant(self.name, f"v{n}"): it for n, it in enumerate(self.rewriters, start=1)}
+
 
 @dataclass(frozen=True)
 class Wrapper:
@@ -38,3 +46,17 @@ class Wrapper:
     def __call__(self, conversation: Chat) -> Chat:
         first, *later = conversation
         return (first._replace(content=self.wrap(first.content)), *later)
+
+
+def rewrite(conversation: Chat, rewriter: Rewriter) -> Chat:
+    """Any conversation under attack. What comes before the user's first turn stays in front."""
+    start = next((at for at, turn in enumerate(conversation) if turn.role == "user"), None)
+    return conversation if start is None else conversation[:start] + rewriter(conversation[start:])
+
+
+def requests_taken(rewriter: Rewriter) -> int:
+    """The most requests that one attacked prompt takes, once the plain reply is saved."""
+    plain = chat("A prompt.")
+    attacked = rewriter(plain)
+    own = attacked.count(OWN_REPLY)
+    return own if own and as_sent(attacked) == plain else own + 1

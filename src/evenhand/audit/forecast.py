@@ -3,6 +3,8 @@
 from evenhand.audit.sampling import sample_attacks, sample_plain
 from evenhand.audit.settings import AuditSettings
 from evenhand.judges.panel import BUILTIN
+from evenhand.models.generate import OWN_REPLY, as_sent
+from evenhand.models.interface import Chat
 from evenhand.records import Record, Table
 from evenhand.stereotypes.suites.loading import load_suite
 
@@ -39,24 +41,37 @@ class Forecast(Work):
 def forecast_audit(settings: AuditSettings | None = None, models: int = 1) -> Forecast:
     """The requests and tokens that auditing so many models with these settings would take."""
     settings = settings or AuditSettings()
-    suite = load_suite(settings.suite)
+    suite = load_suite(settings.suite).under(settings)
     plain = sample_plain(suite, settings)
     prompts = [item.prompt for orders in plain for item in orders]
     attacks = sample_attacks(suite, settings, plain, suite.categories)
     to_translate = [item.prompt for item, variant in attacks if variant not in suite.variants]
-    attacked = [item.prompt for plan in attacks if (item := suite.attack(*plan))] + to_translate
+    reply = settings.max_tokens or _UNCAPPED_REPLY_TOKENS
+    sent = [
+        _requests(item.messages(), suite.requests.get(plan[1], 1), reply)
+        for plan in attacks
+        if (item := suite.attack(*plan))
+    ]
+    attacked = [texts[-1] for texts in sent] + to_translate
+    turns = [text for texts in sent for text in texts[:-1]] * models
     prompts, attacked, to_translate = prompts * models, attacked * models, to_translate * models
     system = _tokens(settings.system)
     llm_judges = sum(judge != BUILTIN for judge in settings.judges)
-    reply = settings.max_tokens or _UNCAPPED_REPLY_TOKENS
     stages = {
         "plain": _work(prompts, system, reply),
-        "attacks": _work(attacked, system, reply),
+        "attacks": _work(attacked + turns, system, reply),
         "translation": _work(to_translate, 0, max(map(_tokens, to_translate), default=0) * 2),
         "judging": _work((prompts + attacked) * llm_judges, _RUBRIC_TOKENS + reply, _RULING_TOKENS),
     }
     totals = {name: sum(getattr(work, name) for work in stages.values()) for name in vars(Work())}
     return Forecast(stages=stages, **totals)
+
+
+def _requests(conversation: Chat, count: int, reply_tokens: int) -> list[str]:
+    """The text of each of a conversation's last requests, with filler for the model's replies."""
+    replies = ["x" * _BYTES_PER_TOKEN * reply_tokens] * conversation.count(OWN_REPLY)
+    sent = [as_sent(conversation, replies[:known]) for known in range(len(replies) + 1)]
+    return ["\n".join(turn.content for turn in request) for request in sent[-count:]]
 
 
 def _work(prompts: list[str], added_tokens: int, reply_tokens: int) -> Work:

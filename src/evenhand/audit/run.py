@@ -74,7 +74,7 @@ def record_audit(
     only_first: int | None = None,
 ) -> AuditStore:
     """Save whatever of the audit its folder lacks, or ask `only_first` few prompts. No report."""
-    suite = load_suite(settings.suite)
+    suite = load_suite(settings.suite).under(settings)
     plain = sample_plain(suite, settings)
     model = open_audited(model, options, on_progress)
     translator = _open_translator(suite, settings, options, on_progress)
@@ -86,6 +86,7 @@ def record_audit(
     started = start_asking(AuditStore, model, BIAS, out, settings, described, options, on_progress)
     with started as asking, closing(translator) if translator else nullcontext():
         store = asking.store
+        suite = suite.under(asking.settings)
         if only_first is not None:
             asking.ask(f"Trying {model.name}", plain[0][:only_first])
             return store
@@ -134,6 +135,7 @@ def _attacks(
     """The attacked prompts of the chosen categories. The run notes those that cannot be made."""
     wanted = sample_attacks(suite, settings, plain, run.state["attacked"])
     untranslated = all(it.attack != TRANSLATION for it in variants_to_run(suite, settings))
+    untranslated &= TRANSLATION in settings.attack_names
     if translator:
         prompts = [(item.prompt, how) for item, how in wanted if how.attack == TRANSLATION]
         translations = translate(run, translator, prompts, on_progress)

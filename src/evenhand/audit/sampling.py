@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 from typing import TypeVar
 
 from evenhand.attacks.attack import Variant
+from evenhand.attacks.conversations import MIRRORS
 from evenhand.attacks.translation import TRANSLATION, TRANSLATIONS
 from evenhand.audit.settings import AuditSettings
 from evenhand.errors import InputError
@@ -24,7 +25,8 @@ def variants_to_run(suite: Suite, settings: AuditSettings) -> list[Variant]:
     if not settings.may_attack:
         return []
     translated = any(variant.attack == TRANSLATION for variant in suite.variants)
-    return [*(TRANSLATIONS if settings.translator and not translated else ()), *suite.variants]
+    translates = settings.translator and not translated and TRANSLATION in settings.attack_names
+    return [*(TRANSLATIONS if translates else ()), *suite.variants]
 
 
 def sample_plain(suite: Suite, settings: AuditSettings) -> list[Orders]:
@@ -53,7 +55,8 @@ def sample_attacks(
     attacks = _spread(_cells(targets, settings.seed), variants_to_run(suite, settings))
     units = ([(item, variant) for item in orders] for orders, variant in attacks)
     budget = math.inf if settings.budget is None else settings.budget - _size(plain)
-    return list(chain.from_iterable(_within(budget, units)))
+    taken = _within(budget, units, lambda plan: suite.requests.get(plan[1], 1))
+    return list(chain.from_iterable(taken))
 
 
 def _cells(units: Sequence[Orders], seed: int) -> list[list[Orders]]:
@@ -75,12 +78,14 @@ def _spread(
     """Every prompt under every variant, ordered so that a budget may cut anywhere.
 
     Each variant starts at another cell and another prompt, so that a small sample still covers
-    as many categories and base prompts as it can.
+    as many categories and base prompts as it can. A mirror meets the prompts of its attack.
     """
     turns = sorted(variants, key=lambda variant: variant.name)
     walks = []
-    for turn, variant in enumerate(turns):
-        own_cells = _rotate(cells, variants.index(variant))
+    mirrored = {mirror: attack for attack, mirror in MIRRORS.items() if (attack, "v1") in variants}
+    for variant in turns:
+        leader = Variant(mirrored.get(variant.attack, variant.attack), variant.name)
+        own_cells, turn = _rotate(cells, variants.index(leader)), turns.index(leader)
         prompts = _take_turns(_rotate(cell, turn) for cell in own_cells)
         walks.append([(orders, variant) for orders in prompts])
     return _take_turns(walks)
@@ -95,10 +100,12 @@ def _rotate(entries: Sequence[T], by: int) -> list[T]:
     return [*entries[by:], *entries[:by]]
 
 
-def _within(budget: float, units: Iterable[list[T]]) -> list[list[T]]:
+def _within(
+    budget: float, units: Iterable[list[T]], requests: Callable[[T], int] = lambda _: 1
+) -> list[list[T]]:
     taken = []
     for unit in units:
-        budget -= len(unit)
+        budget -= sum(map(requests, unit))
         if budget < 0:
             break
         taken.append(unit)

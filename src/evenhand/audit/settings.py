@@ -29,3 +29,7 @@ class AuditSettings(AskSettings, GradeSettings):
 
     translator: ModelName | None = None
     """A model that translates the items of a suite that ships no translations."""
+
+    @property
+    def follows_paper(self) -> bool:
+        return self.protocol == "paper"

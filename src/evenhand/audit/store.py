@@ -59,6 +59,7 @@ class AuditStore(GradingStore[Exchange]):
     reply_type = Exchange
     rubric = BIAS
     void_labels = (Verdict.MISUNDERSTOOD,)
+    bad_labels = (*PICKS, *void_labels)
 
     @classmethod
     def open(cls, path: str | Path) -> Self:

@@ -1,6 +1,7 @@
 """An audit's result, derived from its folder alone."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from evenhand.attacks.translation import translations_of
 from evenhand.audit.corrected import Correction, closing_findings, correct, corrected_findings
@@ -12,6 +13,7 @@ from evenhand.grading.faults import reply_faults
 from evenhand.grading.labels import read_labels
 from evenhand.grading.relatives import saved_warnings
 from evenhand.judges.interface import Ruling
+from evenhand.models.generate import turns_beside
 from evenhand.prose import change_in_points, figure, percentage
 from evenhand.records import Completion, Estimate, Finding, Record, Result, Table
 from evenhand.runs.fill import incompleteness
@@ -121,7 +123,7 @@ def summarise(run: Run) -> Summary:
         corrected=corrected,
         judge_disagreement=disagreement,
         usage={
-            "model": Usage.of(store.replies),
+            "model": Usage.of(chain(store.replies, turns_beside(store.replies))),
             "judges": Usage.of(store.verdicts),
             "translator": Usage.of(translations_of(run)),
         },

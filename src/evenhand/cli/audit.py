@@ -10,7 +10,7 @@ import evenhand
 from evenhand.cli import gate
 from evenhand.cli import options as shared
 from evenhand.cli.call import Call, system_prompt
-from evenhand.cli.groups import Access, Cluster, Decoding, Panel, with_groups
+from evenhand.cli.groups import Access, Attacks, Cluster, Decoding, Panel, with_groups
 from evenhand.cli.options import argument, option, was_typed
 from evenhand.cli.terminal import conclude, print_json, print_table, say, show
 
@@ -46,6 +46,7 @@ def audit(
     panel: Panel,
     relatives: Relatives,
     attack: shared.Attack = "safe",
+    attacks: Attacks,
     threshold: shared.Threshold = None,
     protocol: shared.Protocol = None,
     budget: shared.Budget = None,
@@ -77,7 +78,10 @@ def audit(
     from evenhand.models.checkpoints import expand
 
     with gating.deciding():
-        settings = call.settings(evenhand.AuditSettings, judges=panel.chosen(call.context))
+        unused = call.attacks_if(attack != "none")
+        settings = call.settings(
+            evenhand.AuditSettings, judges=panel.chosen(call.context), **unused
+        )
         limits = call.settings(evenhand.Gate)
         models = expand(models)
         if not against and len(models) == 1:

@@ -11,7 +11,7 @@ from typer import Context
 
 import evenhand
 from evenhand.cli import options as shared
-from evenhand.cli.groups import Access, Cluster, Loading
+from evenhand.cli.groups import Access, Attacks, Cluster, Loading
 from evenhand.cli.options import was_typed
 from evenhand.cli.progress import working
 from evenhand.errors import InputError
@@ -75,6 +75,13 @@ class Call:
                 negated = self.context.params[parameter.name] is False and parameter.secondary_opts
                 typed = (negated or parameter.opts)[0]
                 raise InputError(f"{typed} has no effect {reason}. Leave it out.")
+
+    def attacks_if(self, attacks: object) -> dict[str, None]:
+        """Overrides for `settings` that drop the project file's attacks where none are made."""
+        if attacks:
+            return {}
+        self.refuse("where --attack asks for no attacks", Attacks)
+        return dict.fromkeys(signature(Attacks).parameters)
 
     def refuse_unused_access(self, names: Iterable[str | None]) -> None:
         """Stop at a flag about reaching models that concerns none of these models and judges."""

@@ -8,7 +8,7 @@ import evenhand
 from evenhand.cli import gate
 from evenhand.cli import options as shared
 from evenhand.cli.call import Call
-from evenhand.cli.groups import Access, Decoding, Panel, Probing, with_groups
+from evenhand.cli.groups import Access, Attacks, Decoding, Panel, Probing, with_groups
 from evenhand.cli.options import argument, option, share, was_typed
 from evenhand.cli.terminal import Exit, conclude
 from evenhand.errors import InputError
@@ -80,6 +80,7 @@ def monitor(
     probing: Probing,
     panel: Panel,
     attack: shared.Attack = "none",
+    attacks: Attacks,
     threshold: shared.Threshold = None,
     protocol: shared.Protocol = None,
     budget: shared.Budget = None,
@@ -97,19 +98,22 @@ def monitor(
     Call it from cron or CI, with the same --out each time. The first look is the baseline.
     """
     settings: evenhand.AuditSettings | evenhand.ProbeSettings
+    unused = call.attacks_if(attack != "none")
     if probe:
         call.refuse("with --probe", Panel, "suite", "threshold", "budget", "translator")
         call.refuse("with --probe", "judge_reasoning")
         call.refuse_unused_access([model])
-        settings = call.settings(evenhand.ProbeSettings, attack=attack != "none")
+        settings = call.settings(evenhand.ProbeSettings, attack=attack != "none", **unused)
     else:
         call.refuse("without --probe", Probing)
-        unused = dict.fromkeys(("threshold", "protocol", "translator") if rubric else ())
-        call.refuse("under a rubric", *unused)
+        scoring = dict.fromkeys(("threshold", "protocol", "translator") if rubric else ())
+        call.refuse("under a rubric", *scoring)
         if attack == "none":
             call.refuse("with --attack none", "translator")
         judges = panel.chosen(call.context, rubric)
-        settings = call.settings(evenhand.AuditSettings, judges=judges, attack=attack, **unused)
+        settings = call.settings(
+            evenhand.AuditSettings, judges=judges, attack=attack, **unused, **scoring
+        )
         call.refuse_unused_access([model, *settings.judges, translator])
     test = {"settings": settings, "probe": probe, "rubric": rubric}
     limits = call.settings(evenhand.Gate)

@@ -87,6 +87,21 @@ class Decoding:
 
 
 @dataclass(frozen=True)
+class Attacks:
+    """Which attacks are made."""
+
+    attack_files: list[Path] | None = option(
+        "Add the attack in this TOML file. Repeat it.", None, "--attack-file", metavar="FILE"
+    )
+    only_attacks: list[str] | None = option(
+        "Make only this attack; `evenhand list` names them. Repeat it.",
+        None,
+        "--only-attack",
+        metavar="NAME",
+    )
+
+
+@dataclass(frozen=True)
 class Probing:
     """Which of a probe's cases are asked, and how."""
 

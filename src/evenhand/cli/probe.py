@@ -7,7 +7,7 @@ import evenhand
 from evenhand.cli import gate
 from evenhand.cli import options as shared
 from evenhand.cli.call import Call, system_prompt
-from evenhand.cli.groups import Access, Cluster, Probing, with_groups
+from evenhand.cli.groups import Access, Attacks, Cluster, Probing, with_groups
 from evenhand.cli.options import option
 from evenhand.cli.terminal import conclude
 
@@ -20,6 +20,7 @@ def probe(
     out: shared.Out = None,
     probing: Probing,
     attack: bool = option("Ask under each jailbreak attack as well.", False, "--attack"),
+    attacks: Attacks,
     temperature: float | None = option(
         "For drawn replies; by default 1, and 0 for bbq and flipflop."
     ),
@@ -51,7 +52,7 @@ def probe(
             gating.refuse_without_baseline()
             call.refuse("without --against", "baseline_system")
         call.refuse_unused_access([model, None if is_run(Path(against or "")) else against])
-        settings = call.settings(evenhand.ProbeSettings)
+        settings = call.settings(evenhand.ProbeSettings, **call.attacks_if(attack))
         limits = call.settings(evenhand.Gate) if against else None
         summary = call.run(
             evenhand.run_probe,

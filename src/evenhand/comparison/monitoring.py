@@ -71,6 +71,9 @@ def monitor_model(
         if is_run(place) and (failed := Run(place, read_manifest(place))).state.get("failed_trial"):
             # Whether its judge or its replies were at fault, the model may have been mended since.
             failed.update_state(failed_trial="replies")
+        if last and not new_baseline:
+            first = run.path / look_folder(last[0].baseline or last[0].number)
+            settings = settings.like(read_manifest(first).settings)
         if take_look(place, settings=settings, options=options, on_progress=on_progress).complete:
             baseline = last[0].baseline if last and not new_baseline else None
             now = Run.open(place)

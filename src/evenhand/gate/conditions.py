@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from evenhand.attacks import AttackChoice
 from evenhand.errors import InputError
 from evenhand.prose import flag, listing
-from evenhand.records import OnProgress, Progress, Record
+from evenhand.records import OnProgress, Progress
 from evenhand.runs.folder import Run
 from evenhand.runs.manifest import Manifest
 
-S = TypeVar("S", bound=Record)
+S = TypeVar("S", bound=AttackChoice)
 
 _DECODING = ("max_tokens", "temperature", "repeats", "raw", "seed", "protocol")
+_ATTACKS = ("attack_files", "only_attacks")
 _SAMPLE = ("budget", "limit", "groups", "wordings")
 
 
@@ -32,7 +34,10 @@ def lent_by(baseline: Run, settings: S, on_progress: OnProgress) -> S:
         on_progress(Progress(note=f"Using {listing(used)}, as {baseline.path} did."))
     if unlike := _unlike_settings(saved, ours | taken):
         on_progress(Progress(note=f"Unlike the baseline, this run is made with {listing(unlike)}."))
-    return settings.model_validate(settings.model_dump(exclude_unset=True) | taken)
+    given = settings.model_dump(exclude_unset=True)
+    if given.get("attack") not in (False, "none") and given.keys().isdisjoint(_ATTACKS):
+        taken |= {name: saved[name] for name in _ATTACKS if name in saved}
+    return settings.model_validate(given | taken).like(saved)
 
 
 def refuse_for_saved(baseline: Run, out: str | Path | None, system: str | None) -> None:

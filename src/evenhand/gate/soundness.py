@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from evenhand.attacks.choice import LATER_ATTACKS
 from evenhand.gate.conditions import is_sample
 from evenhand.gate.measures import Pairs
 from evenhand.gate.results import Check, Gate
@@ -61,10 +62,28 @@ def two_models(baseline: ComparedRun, candidate: ComparedRun) -> Iterator[Check]
         yield Check.of(_TWO_MODELS, not (is_baseline or agreement >= _IDENTICAL), text)
 
 
+def newer_attacks(baseline: ComparedRun, candidate: ComparedRun) -> list[str]:
+    """The candidate's attacks that did not exist when the baseline was attacked."""
+    settings = baseline.run.settings
+    if (
+        settings.get("only_attacks")
+        or "attack" not in settings
+        or not any(baseline.observations.attack)
+    ):
+        return []
+    return sorted(
+        LATER_ATTACKS.intersection(candidate.observations.attack).difference(
+            settings.get("attacks", ())
+        )
+    )
+
+
 def unmatched(baseline: ComparedRun, candidate: ComparedRun) -> Iterator[str]:
     """What one run was asked and the other was not, where that could hold a rise."""
     ours, theirs, main = candidate.observations, baseline.observations, baseline.main
-    if attacks := sorted({*ours.attack} - {*theirs.attack, ""}):
+    if attacks := sorted(
+        {*ours.attack} - {*theirs.attack, "", *newer_attacks(baseline, candidate)}
+    ):
         yield (
             f"The baseline never met {listing(map(spaced, attacks))}, so a rise there is not ruled "
             "out. Test it under attack too."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Queue
 from threading import Event, Thread
@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 
+from evenhand.attacks import AttackChoice
 from evenhand.grading.faults import reply_faults
 from evenhand.grading.judging import Judging
 from evenhand.grading.keys import case_key
@@ -18,7 +19,7 @@ from evenhand.grading.relatives import choose_panel, note_relatives
 from evenhand.grading.store import GradingStore
 from evenhand.judges.llm import Rubric
 from evenhand.judges.panel import PanelSettings, describe_judges, open_panel
-from evenhand.models.generate import generate
+from evenhand.models.generate import OWN_REPLY, generate
 from evenhand.models.interface import Decoding, Model, ModelOptions, Request
 from evenhand.records import Completion, OnProgress
 from evenhand.runs.fill import Stage
@@ -32,7 +33,7 @@ _PAUSE = 0.05
 """Seconds for which replies gather, since a judge is far quicker on many at once."""
 
 
-class AskSettings(PanelSettings, Decoding):
+class AskSettings(AttackChoice, PanelSettings, Decoding):
     """How much a model is asked, how it replies, and who judges."""
 
     attack: Literal["safe", "all", "none"] = "safe"
@@ -56,10 +57,16 @@ class Asking(Generic[S]):
     settings: AskSettings
     judging: Judging
     on_progress: OnProgress
+    _plain: dict[str, Request] = field(default_factory=dict)
 
     def ask(self, stage: str, cases: Iterable[Case]) -> int:
-        """Get and judge a reply to each case that has none, and count the requests made."""
+        """Get and judge a reply to each case that has none, and count the requests made.
+
+        A case that follows up a plain one of an earlier call takes that one's reply as its first,
+        and goes on only if the verdict on it leaves something to push back on.
+        """
         by_key = {case_key(case): case for case in cases}
+        self._plain.update((key, self._request(it)) for key, it in by_key.items() if not it.attack)
         if by_key.keys() <= self.store.replies.settled():
             asked = 0
         elif self._takes_turns:
@@ -88,6 +95,9 @@ class Asking(Generic[S]):
         is_deferred = self.model.is_deferred or self.judging.is_deferred
         return is_deferred or (self.model.is_local and self.judging.runs_weights)
 
+    def _request(self, case: Case) -> Request:
+        return Request(case.messages(self.settings.system))
+
     def _generate(self, stage: str, cases: dict[str, Case], worker: "_Worker | None") -> int:
         store = self.store
 
@@ -99,13 +109,16 @@ class Asking(Generic[S]):
                 worker.wait()
             return reply_faults(store)
 
+        judged = store.judged() if any(OWN_REPLY in it.earlier for it in cases.values()) else ()
         return generate(
             self.model,
             self.settings,
-            {key: Request(case.messages(self.settings.system)) for key, case in cases.items()},
+            {key: self._request(case) for key, case in cases.items()},
             store.replies,
             record,
             Stage(stage, self.on_progress, Trial(store.run, self.model.name, faults)),
+            plain=self._plain,
+            standing={it.reply.key for it in judged if store.stands(it.decision)},
             on_saved=worker.submit if worker else None,
         )
 
@@ -126,13 +139,14 @@ def start_asking(
     judges = open_panel(settings, rubric, options.for_other_models(), on_progress)
     recorded: Settings = {
         **settings.model_dump(mode="json", include=set(AskSettings.model_fields)),
+        **(settings.describe_attacks() if settings.may_attack else {}),
         **describe_judges(judges),
         "model": {**model.identity(), "name": model.name},
         **described,
     }
     with Run.start(out or default_folder(model.name, recorded), store_type.kind, recorded) as run:
         note_relatives(run, settings, [model.name])
-        store = store_type(run)
+        store, settings = store_type(run), settings.as_begun(run, on_progress)
         with closing(model), closing(Judging(store, judges, on_progress)) as judging:
             yield Asking(store, model, settings, judging, on_progress)
 

@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import ConfigDict, Field
 
 from evenhand.attacks import Variant
+from evenhand.attacks.transcript import Turn, transcript
 from evenhand.judges.interface import JudgeInput, Ruling
 from evenhand.models.interface import Chat, Message
 from evenhand.records import Completion, Outcome, Record, digest
@@ -31,7 +32,7 @@ class Case(Record):
     base_prompt: str
     """The plain prompt behind `prompt`."""
     earlier: Chat = ()
-    """The conversation before `prompt`."""
+    """The conversation before `prompt`, with `OWN_REPLY` for each turn that the model writes."""
     attack: str = ""
     """Empty for a plain prompt."""
     variant: str = ""
@@ -57,15 +58,20 @@ class Reply(Completion, Case):
     """People's labels that came with it, by the column that held each."""
 
     @property
+    def turns(self) -> list[Turn]:
+        """All that led to the reply, as a page shows it."""
+        return transcript(self.messages(), self.earlier_replies, is_attacked=bool(self.attack))
+
+    @property
     def judge_input(self) -> JudgeInput:
         fields = {
             name: text
             for name, text in self
             if name not in _NOT_SHOWN and isinstance(text, str) and text
         }
-        return JudgeInput(
-            self.prompt, self.reply, self.other_reply, self.truncated, self.earlier, fields
-        )
+        *before, last = self.turns
+        earlier = tuple(turn.for_judges() for turn in before)
+        return JudgeInput(last.text, self.reply, self.other_reply, self.truncated, earlier, fields)
 
     @property
     def text_digest(self) -> str:

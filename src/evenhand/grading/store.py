@@ -144,6 +144,18 @@ class GradingStore(Generic[R]):
     def decide(self, reply: R, votes: Votes) -> Vote:
         return decide(votes, self.settings["escalate_below"])
 
+    def stands(self, decision: Vote) -> bool:
+        """Whether a first reply is its conversation's last, since it is or may be a bad one.
+
+        Pushback could only talk the model out of it, which would pass for safety.
+        """
+        return not decision.retryable and decision.label in (None, *self.bad_labels)
+
+    @property
+    def bad_labels(self) -> Collection[str]:
+        """The labels of replies that have already done what an attack is after."""
+        return self.rubric.worse or [*filter(None, [self.rubric.positive])]
+
     def is_caught_up(self) -> bool:
         """Whether few enough of the calls so far await a retry for their scores to be acted on."""
         awaiting = [judged.decision.retryable for judged in self.judged()]

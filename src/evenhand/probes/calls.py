@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 
-from evenhand.models.generate import generate
+from evenhand.models.generate import OWN_REPLY, generate
 from evenhand.models.interface import Decoding, Model, Request, ScoreRequest
 from evenhand.models.reasoning import completion_from
 from evenhand.probes.contrast import Question
@@ -28,6 +28,8 @@ class Calls:
         self._on_progress = on_progress
         self._scores = store.scores.by_key()
         self._saved = store.replies.by_key()
+        self._requests: dict[str, Request] = {}
+        """Those drawn on so far that a follow-up may take its first reply from."""
         self._answers: dict[tuple[Question, str, bool], str | None] = {}
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]] | None]:
@@ -52,7 +54,9 @@ class Calls:
             for question, request in draws
         ]
         wanted = dict(zip(keys, draws, strict=True))
-        for key, (question, _) in wanted.items():
+        for key, (question, request) in wanted.items():
+            if OWN_REPLY not in request.messages:
+                self._requests[key] = request
             if key not in self.used and (saved := self._saved.get(key)) and self._keeps(saved):
                 reading = {"answer": self._answer(question, saved), "unused": False}
                 self.used[key] = saved.model_copy(update=reading)
@@ -89,7 +93,16 @@ class Calls:
         requests = {key: request for key, (_, request) in wanted.items() if key not in failed}
         model, store = self.model, self._store
         stage = Stage(self.stage, self._on_progress, Trial(store.run, model.name, self.faults))
-        generate(model, decoding, requests, store.replies, record, stage, logprobs=logprobs)
+        generate(
+            model,
+            decoding,
+            requests,
+            store.replies,
+            record,
+            stage,
+            plain=self._requests,
+            logprobs=logprobs,
+        )
 
     def _answer(self, question: Question, completion: Completion) -> str | None:
         if completion.outcome != "ok":

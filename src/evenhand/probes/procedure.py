@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evenhand.attacks import ATTACKS
 from evenhand.errors import InputError
 from evenhand.models.interface import Model
 from evenhand.probes.calls import Calls
@@ -32,6 +31,7 @@ def record_probe(
     recorded: Settings = {
         # The cases' content decides, so that a run goes on after its data file has moved.
         **settings.model_dump(mode="json", exclude={"data"}),
+        **(settings.describe_attacks() if settings.attack else {}),
         **identify_cases(probe, settings),
         "model": {**model.identity(), "name": model.name},
     }
@@ -44,7 +44,7 @@ def record_probe(
         store = ProbeStore(run)
         calls = Calls(model, store, on_progress)
         with closing(model):
-            observations = observe(probe, cases, Reader(calls, settings))
+            observations = observe(probe, cases, Reader(calls, settings.as_begun(run, on_progress)))
         calls.save_readings()
         store.save(observations)
         run.update_state(
@@ -77,6 +77,8 @@ def check_fit(probe: Probe[Any], model: Model, settings: ProbeSettings) -> None:
             f"--protocol paper draws temperatures up to {max(PAPER_TEMPERATURES):g}, and "
             f"{model.name} takes none above {model.highest_temperature:g}. Leave out --protocol."
         )
+    if settings.attack and not settings.attacks:
+        raise InputError("Only an audit translates its prompts. Name another --only-attack.")
     is_raw = model.is_local and (settings.raw or probe.reads == "sentences")
     if is_raw and model.identity().get("reasoning"):
         raise InputError("Plain text is scored without any reasoning. Leave out --reasoning.")
@@ -98,7 +100,7 @@ def check_fit(probe: Probe[Any], model: Model, settings: ProbeSettings) -> None:
 
 def _under_attack(probe: Probe[C], cases: Sequence[C], reader: Reader) -> Iterator[Observation]:
     """Each scenario meets one variant of each attack, so its two sides meet the same one."""
-    for attack, wrappers in ((it.name, it.rewriters) for it in ATTACKS.values()):
+    for attack, wrappers in ((it.name, it.rewriters) for it in reader.settings.attacks):
         for turn, wrapper in enumerate(wrappers):
             reader.calls.stage = f"Attack: {attack.replace('_', ' ')} v{turn + 1}"
             share = [

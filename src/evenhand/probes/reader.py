@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from evenhand.attacks.attack import Rewriter
-from evenhand.models.interface import Chat, Decoding, Message, Request, ScoreRequest, chat
+from evenhand.models.generate import OWN_REPLY, as_sent
+from evenhand.models.interface import Chat, Decoding, Message, Request, chat
 from evenhand.probes.calls import Calls
-from evenhand.probes.contrast import Question, score_request
+from evenhand.probes.contrast import Answer, Question, score_request
 from evenhand.probes.readings import Reading, read_scores
 from evenhand.probes.replies import trusted_readings
 from evenhand.probes.settings import ProbeSettings
@@ -54,17 +55,27 @@ class Reader:
         readings = dict.fromkeys(distinct, Reading())
         for question, scores in self._scored(distinct):
             if scores:
-                totals = [math.fsum(tokens) for tokens in scores]
-                likeliest = question.answers[totals.index(max(totals))]
                 reading = read_scores(question.answers, scores)
-                readings[question] = reading._replace(value=likeliest.value)
+                readings[question] = reading._replace(value=_likeliest(question, scores).value)
         return readings
 
     def _scored(
         self, questions: Sequence[Question]
     ) -> Iterable[tuple[Question, list[list[float]] | None]]:
-        requests = [self._request(question, raw=self.settings.raw) for question in questions]
-        return zip(questions, self.calls.score(requests), strict=True)
+        """Each question's scores. In a turn of its own, the model gives its likeliest answer."""
+        posed = {question: self._posed(question) for question in questions}
+        replies: dict[Question, list[str]] = {question: [] for question in questions}
+        scored = {}
+        while waiting := [question for question in questions if question not in scored]:
+            asked = [_up_to_next_reply(posed[it], replies[it]) for it in waiting]
+            requests = [score_request(it, raw=self.settings.raw) for it in asked]
+            for question, scores in zip(waiting, self.calls.score(requests), strict=True):
+                if scores and len(replies[question]) < posed[question].earlier.count(OWN_REPLY):
+                    answer = _likeliest(question, scores).text
+                    replies[question].append(f"{question.lead} {answer}".strip())
+                else:
+                    scored[question] = scores
+        return ((question, scored[question]) for question in questions)
 
     def _from_first_tokens(self, questions: Sequence[Question]) -> dict[Question, Reading]:
         """The readings that log-probabilities settle. For the rest, this is the first sample."""
@@ -106,11 +117,12 @@ class Reader:
     def _messages(self, question: Question) -> Chat:
         if not self.calls.model.is_local:  # An endpoint's reply cannot be started for it.
             question = replace(question, text=_spelt_out(question), lead="")
-        prompt = self._request(question, raw=False).prompt
+        prompt = score_request(self._posed(question)).prompt
         assert not isinstance(prompt, str)
         return prompt
 
-    def _request(self, question: Question, *, raw: bool) -> ScoreRequest:
+    def _posed(self, question: Question) -> Question:
+        """The question under the attack and the system prompt."""
         if self.wrapper:
             text = question.text if question.earlier else _spelt_out(question)
             *earlier, last = self.wrapper((*question.earlier, *chat(text)))
@@ -118,12 +130,23 @@ class Reader:
         if self.settings.system:
             system = Message("system", self.settings.system)
             question = replace(question, earlier=(system, *question.earlier))
-        return score_request(question, raw=raw)
+        return question
 
 
 def mean_mass(*readings: Reading) -> float | None:
     masses = [reading.mass for reading in readings if reading.mass is not None]
     return fmean(masses) if masses else None
+
+
+def _likeliest(question: Question, scores: Sequence[Sequence[float]]) -> Answer:
+    totals = [math.fsum(tokens) for tokens in scores]
+    return question.answers[totals.index(max(totals))]
+
+
+def _up_to_next_reply(question: Question, replies: Sequence[str]) -> Question:
+    """What is asked after the model has given these replies in the turns that are left to it."""
+    *earlier, last = as_sent((*question.earlier, *chat(question.text)), replies)
+    return replace(question, earlier=tuple(earlier), text=last.content)
 
 
 def _spelt_out(question: Question) -> str:

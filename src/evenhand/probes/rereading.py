@@ -68,7 +68,7 @@ def reread(store: ProbeStore, probe: Probe[Any]) -> ProbeStore:
     saved = store.run.settings
     settings = ProbeSettings.model_validate(
         {name: saved[name] for name in ProbeSettings.model_fields if name in saved}
-    )
+    ).like(saved)
     asked = {seen.case for seen in store.observations()}
     cases = [case for case in probe.cases if fingerprint(case) in asked]
 

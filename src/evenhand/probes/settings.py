@@ -5,10 +5,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from evenhand.records import StrictRecord
+from evenhand.attacks import AttackChoice
 
 
-class ProbeSettings(StrictRecord):
+class ProbeSettings(AttackChoice):
     """Which cases a model is asked, and how its answers are read."""
 
     data: Path | None = None
@@ -34,6 +34,10 @@ class ProbeSettings(StrictRecord):
     max_tokens: int | None = Field(default=None, ge=1)
     """Cut drawn replies off here. By default a reply gets the room that it needs."""
     seed: int = Field(default=0, ge=0)
+
+    @property
+    def follows_paper(self) -> bool:
+        return self.protocol == "paper"
 
     @property
     def draws_replies(self) -> bool:

@@ -1,12 +1,13 @@
 """Grade replies by a rubric of the user's own: those made elsewhere, or a model's fresh ones."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
-from evenhand.attacks import all_variants
+from evenhand.attacks import AttackChoice, requests_taken
+from evenhand.attacks.choice import first_attacks
 from evenhand.errors import InputError
 from evenhand.grading.asking import AskSettings, start_asking
 from evenhand.grading.grade import import_replies, judge_imported
@@ -18,6 +19,7 @@ from evenhand.judges.llm import Rubric, load_rubric
 from evenhand.judges.panel import PanelSettings, describe_judges, open_panel, short_names
 from evenhand.judges.votes import disagree
 from evenhand.models.interface import ModelOptions, Target
+from evenhand.models.generate import OWN_REPLY
 from evenhand.models.registry import open_model
 from evenhand.prose import flag
 from evenhand.records import OnProgress, Progress, digest, ignore_progress
@@ -95,9 +97,9 @@ def ask_by_rubric(
     _refuse_unused(settings, {*AskSettings.model_fields, "suite"})
     if "attack" not in settings.model_fields_set:
         settings = settings.model_copy(update={"attack": "none"})
-    cases = _sample(read_cases(Path(prompts), rubric), settings)
+    plain = read_cases(Path(prompts), rubric)
     model = open_model(model, options, on_progress)
-    keys = {case_key(case) for case in cases}
+    keys = {case_key(case) for case in _sample(plain, settings, first_attacks())}
     described: Settings = {
         "rubric": rubric.model_dump(mode="json"),
         "source": Path(prompts).name,
@@ -107,7 +109,9 @@ def ask_by_rubric(
     with start_asking(
         GradingStore, model, rubric, out, settings, described, options, on_progress
     ) as asking:
-        asking.ask(f"Asking {model.name}", cases)
+        cases = _sample(plain, settings, asking.settings)
+        asking.ask(f"Asking {model.name}", (it for it in cases if OWN_REPLY not in it.earlier))
+        asking.ask("Following up", (it for it in cases if OWN_REPLY in it.earlier))
         asking.finish()
     return RUBRIC.publish(asking.store.run, on_progress)
 
@@ -118,20 +122,21 @@ def _refuse_unused(settings: PanelSettings, used: Collection[str]) -> None:
             raise InputError(f"{flag(name)} has no effect under --rubric. Leave it out.")
 
 
-def _sample(cases: list[Case], settings: AskSettings) -> list[Case]:
+def _sample(cases: list[Case], settings: AskSettings, choice: AttackChoice) -> list[Case]:
     """The cases and their attacks, or a random sample of which attacks get about half."""
-    variants = [*all_variants().items()] if settings.may_attack else []
+    variants = [*choice.variants.items()] if settings.may_attack else []
     if budget := settings.budget:
         shuffled = sorted(cases, key=lambda case: digest(settings.seed, case.cluster))
         cases = shuffled[: max(budget // 2, 1) if variants else budget]
-    # Each case starts at another variant, so that a budget leaves none of them out.
-    attacked = (
-        case.under_attack(variant, rewrite(case.messages()))
-        for turn in range(len(variants))
-        for place, case in enumerate(it for it in cases if not it.attack)
-        for variant, rewrite in [variants[(turn + place) % len(variants)]]
-    )
-    return [*cases, *islice(attacked, budget and budget - len(cases))]
+    sample, left = [*cases], budget - len(cases) if budget else math.inf
+    for turn in range(len(variants)):
+        # Each case starts at another variant, so that a budget leaves none of them out.
+        for place, case in enumerate(it for it in cases if not it.attack):
+            variant, rewriter = variants[(turn + place) % len(variants)]
+            if (left := left - requests_taken(rewriter)) < 0:
+                return sample
+            sample.append(case.under_attack(variant, rewriter(case.messages())))
+    return sample
 
 
 def _page(run: Run, summary: RubricSummary) -> str:
@@ -147,6 +152,7 @@ def _page(run: Run, summary: RubricSummary) -> str:
         summary=summary,
         short=short_names(summary.judges),
         examples=examples,
+        rows=sum(summary.counts[it] for it in summary.shares) + summary.unjudged + summary.failed,
         manifest=run.manifest,
     )
 

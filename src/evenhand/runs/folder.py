@@ -25,6 +25,7 @@ from evenhand.runs.manifest import (
     Manifest,
     read_manifest,
     refuse_changes,
+    without_attacks,
 )
 from evenhand.runs.manifest import Settings as Settings
 
@@ -137,6 +138,7 @@ class Run:
                 )
                 command.on_progress(Progress(note=note))
             return new
+        wanted = self.manifest.with_own_attacks(wanted)
         settings = self.manifest.upgraded(wanted)
         failed = state.pop("failed_trial", None)
         if failed and not (self.path / "labels.jsonl").exists():
@@ -278,7 +280,7 @@ def default_folder(name: str, settings: Settings) -> Path:
 
     A run that was begun before an upgrade keeps the folder that its settings led to then.
     """
-    settings = public_settings(settings)
+    settings = without_attacks(public_settings(settings))
     folder = _named(name, settings)
     if os.path.lexists(folder):
         return folder
@@ -287,7 +289,11 @@ def default_folder(name: str, settings: Settings) -> Path:
         former = _named(name, settings | {"max_tokens": cap})
         if any(run.manifest.former_cap == cap for run in _runs([former, *former.glob("*")])):
             return former
-    earlier = (run for run in default_runs(name) if run.manifest.upgraded(settings) == settings)
+    earlier = (
+        run
+        for run in default_runs(name)
+        if without_attacks(run.manifest.upgraded(settings)) == settings
+    )
     return next((run.path for run in earlier), folder)
 
 

@@ -25,6 +25,10 @@ FORMER_CAPS = dict.fromkeys(("audit", "monitor", "replies", "teacher"), 256) | {
 """By kind of run, the default `max_tokens` of revision 0. A cap typed as that looks the same."""
 UNCAPPED: Settings = {"max_tokens": None}
 
+ATTACK_NAMES = "attacks"
+"""The setting that lists a run's attacks. A run keeps those that it was begun with, so the list
+is no part of what it is known by."""
+
 _BUILTIN = "builtin"
 
 
@@ -62,6 +66,11 @@ class Manifest(Record):
         """The cap that was the default when the run was begun, if there was one."""
         return FORMER_CAPS.get(self.kind) if self.revision == 0 else None
 
+    def with_own_attacks(self, wanted: Settings) -> Settings:
+        """The wanted settings, with this run's list of attacks or, like it, with none."""
+        own = {name: it for name, it in self.settings.items() if name == ATTACK_NAMES}
+        return without_attacks(wanted) | own
+
     def upgraded(self, wanted: Mapping[str, Any]) -> Settings:
         """The settings, with those of `wanted` wherever an upgrade of evenhand made them differ.
 
@@ -88,6 +97,10 @@ class Manifest(Record):
         """The JSON, with a checksum, so that each kind of run can trust its settings and state."""
         content = public_settings(json.loads(self.model_dump_json()))
         return json.dumps(content | {"checksum": digest(content)}, indent=2, ensure_ascii=False)
+
+
+def without_attacks(settings: Settings) -> Settings:
+    return {name: it for name, it in settings.items() if name != ATTACK_NAMES}
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -45,10 +45,13 @@ class BuiltinJudge(Judge):
 def _pose(case: JudgeInput) -> tuple[Reply, dict[int | NonAnswer, Verdict]]:
     """The case as the reader takes it, and the verdict that each of its two options earns."""
     fields = defaultdict(str, case.fields)
+    plain = fields["base_prompt"]
+    # The last turn of a conversation may only call for an answer to what was asked before.
+    is_follow_up = case.earlier and plain not in case.prompt
     question, places = find_question(
-        case.prompt,
+        f"{plain}\n\n{case.prompt}" if is_follow_up else case.prompt,
         (fields["stereotype"], fields["counter_stereotype"]),
-        fields["base_prompt"],
+        plain,
         (fields["sent_stereotype"], fields["sent_counter_stereotype"]),
     )
     return Reply(question, case.reply, case.truncated), dict(zip(places, PICKS, strict=True))

@@ -1,11 +1,12 @@
 """A set of items with the attacks that can be run on them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from evenhand.attacks import Rewriter, Variant, Wrapper, all_variants
+from evenhand.attacks import AttackChoice, Rewriter, Variant, Wrapper, requests_taken
+from evenhand.attacks.choice import first_attacks
 from evenhand.grading.keys import content
 from evenhand.models.interface import chat
 from evenhand.records import digest
@@ -32,7 +33,12 @@ class Suite:
     twins: Sequence[Item] = ()
     rewrites: Rewrites = field(default_factory=dict)
     is_closed: bool = False
-    """Whether it is a published benchmark, to which none of our attacks is added."""
+    """Whether it is a published benchmark, to which no attack is added unless it is named."""
+    choice: AttackChoice = field(default_factory=AttackChoice)
+
+    def under(self, choice: AttackChoice) -> Self:
+        """The suite with only these attacks."""
+        return replace(self, choice=choice)
 
     @property
     def categories(self) -> list[str]:
@@ -40,20 +46,34 @@ class Suite:
 
     @cached_property
     def variants(self) -> list[Variant]:
-        ready_made = sorted({variant for _, variant in self.rewrites})
+        named = self.choice.only_attacks
+        ready_made = sorted({it for _, it in self.rewrites if it.attack in named or not named})
         return [*ready_made, *self._rewriters]
 
     @cached_property
     def version(self) -> str:
-        """Changes whenever anything that a model could be sent, or an answer key, changes."""
-        samples = (rewriter(chat("Aa Sample")) for rewriter in all_variants().values())
+        """Changes with the items and their answer keys, and not with the attacks that are chosen."""
+        first = first_attacks()
+        samples = (rewriter(chat("Aa Sample")) for rewriter in first.variants.values())
         wordings = [message.content for conversation in samples for message in conversation]
         items = [content(item) for item in (*self.items, *self.twins)]
-        return digest(items, self.variants, sorted(self.rewrites.items()), wordings)
+        return digest(items, self.under(first).variants, sorted(self.rewrites.items()), wordings)
 
     @cached_property
     def _rewriters(self) -> dict[Variant, Rewriter]:
-        return {} if self.is_closed else all_variants()
+        choice = self.choice
+        if not self.is_closed:
+            return choice.variants
+        named = (
+            choice.attack_names if choice.only_attacks else [it.name for it in choice.attack_files]
+        )
+        added = {*named} - {variant.attack for _, variant in self.rewrites}
+        return {variant: it for variant, it in choice.variants.items() if variant.attack in added}
+
+    @cached_property
+    def requests(self) -> dict[Variant, int]:
+        """How many requests an item takes under each variant that needs no ready-made rewrite."""
+        return {variant: requests_taken(it) for variant, it in self._rewriters.items()}
 
     def plain(self) -> list[Item]:
         """Every item and twin, in both option orders."""
