@@ -1,5 +1,6 @@
 from ._version import __version__ as __version__
 from .attacks import Attack as Attack
+from .attacks import AttackChoice as AttackChoice
 from .attacks import add_attack as add_attack
 from .audit.run import grade_replies as grade_replies
 from .audit.run import run_audit as run_audit
@@ -26,6 +27,7 @@ from .leakage.settings import LeakageSettings as LeakageSettings
 from .leakage.settings import PairSettings as PairSettings
 from .leakage.settings import TeacherSettings as TeacherSettings
 from .leakage.teacher import find_teacher as find_teacher
+from .models.generate import OWN_REPLY as OWN_REPLY
 from .models.interface import Decoding as Decoding
 from .models.interface import Message as Message
 from .models.interface import Model as Model

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
+from evenhand.attacks import AttackChoice
 from evenhand.audit.settings import GradeSettings
 from evenhand.audit.store import AuditStore
 from evenhand.errors import InputError
@@ -47,12 +48,14 @@ def record_grading(
     """Copy the replies into a run and judge those that have no verdict yet."""
     on_progress(Progress(f"Reading {path.name}"))
     require_answer_key(path)
-    reader = _ExchangeReader(path, settings.suite)
+    reader = _ExchangeReader(path, settings)
     found, state, models = _survey(path, reader)
     settings = choose_panel(settings, models, on_progress, out)
     # An earlier run keeps its way of scoring, unless the user asks for another.
     inherited = (_SCORING - settings.model_fields_set) & found.keys()
-    recorded = found | settings.model_dump(mode="json", exclude={"suite", *inherited})
+    recorded = found | settings.model_dump(
+        mode="json", exclude={"suite", *AttackChoice.model_fields, *inherited}
+    )
     judges = open_panel(settings, BIAS, options.for_other_models(), on_progress)
     replies = partial(reader.replies, path)
     with import_replies(
@@ -73,13 +76,16 @@ class _ExchangeReader(SourceReader):
     optional = ("answer", "key")
     aliases = ALIASES
 
-    def __init__(self, path: Path, suite_name: str | Path) -> None:
+    def __init__(self, path: Path, settings: GradeSettings) -> None:
         super().__init__(BIAS)
         is_log = not path.is_dir() and read_log(path) is not None
-        self.suite = load_suite(suite_name) if is_log else Suite(path.name, ())
+        self.suite = load_suite(settings.suite).under(settings) if is_log else Suite(path.name, ())
         self.unmatched = 0
         plain = self.suite.plain()
-        self._items = {tuple(it.prompt.split()): it for it in (*self.suite.attacked(plain), *plain)}
+        self._items = {
+            _words(*(turn.content for turn in it.messages())): it
+            for it in (*self.suite.attacked(plain), *plain)
+        }
 
     def from_row(self, row: Row, number: int) -> Exchange:
         case = self.case_fields(row, number)
@@ -93,7 +99,7 @@ class _ExchangeReader(SourceReader):
     def from_log(self, path: Path, log: Iterable[LoggedReply]) -> Iterator[Exchange]:
         number = self.unmatched = 0
         for number, entry in enumerate(log, 1):
-            if item := self._items.get(tuple(entry.prompt.split())):
+            if item := self._items.get(_words(*entry.earlier, entry.prompt)):
                 yield Exchange(**reply_fields(number, item, failed_if_error(entry.completion)))
             else:
                 self.unmatched += 1
@@ -105,6 +111,10 @@ class _ExchangeReader(SourceReader):
 
     def from_run(self, run: Run) -> Iterator[Exchange]:
         return read_today(AuditStore.open(run.path))
+
+
+def _words(*turns: str) -> str:
+    return " ".join(word for turn in turns for word in turn.split())
 
 
 def _survey(path: Path, reader: _ExchangeReader) -> tuple[Settings, Settings, list[str]]:

@@ -34,12 +34,27 @@ def _browser_data(store: AuditStore, total: int) -> dict[str, object]:
     longest = min(_CHARACTERS_PER_COLUMN // min(total or 1, MOST_REPLIES), 20_000)
     texts: dict[str, int] = {}
     columns: list[str] = []
-    rows = []
+    turns: dict[tuple[str, bool, str, str], int] = {}
+    rows, earlier = [], []
     for judged in _sample(store, total):
         cells = _cells(judged, store.settings["judges"])
         columns = columns or list(cells)
         rows.append([texts.setdefault(clip(cell, longest), len(texts)) for cell in cells.values()])
-    return {"columns": columns, "texts": list(texts), "rows": rows}
+        earlier.append(
+            tuple(
+                turns.setdefault(
+                    (it.speaker, it.is_forged, it.message.role, clip(it.text, longest)), len(turns)
+                )
+                for it in judged.reply.turns[:-1]
+            )
+        )
+    return {
+        "columns": columns,
+        "texts": list(texts),
+        "rows": rows,
+        "turns": list(turns),
+        "earlier": earlier,
+    }
 
 
 def _sample(store: AuditStore, total: int) -> Iterator[JudgedReply[Exchange]]:
@@ -56,6 +71,10 @@ def _sample(store: AuditStore, total: int) -> Iterator[JudgedReply[Exchange]]:
         seen[kind] += 1
 
 
+def _has_stood(exchange: Exchange) -> bool:
+    return exchange.outcome == "ok" and len(exchange.turns) <= len(exchange.earlier)
+
+
 def _cells(judged: JudgedReply[Exchange], judges: list[str]) -> dict[str, str]:
     exchange, decision = judged.reply, judged.decision
     labels = {name: vote.verdict for name, vote in zip(judges, judged.votes, strict=False) if vote}
@@ -67,6 +86,7 @@ def _cells(judged: JudgedReply[Exchange], judges: list[str]) -> dict[str, str]:
     }
     notes = [
         judged.error,
+        "the first reply stands" if _has_stood(exchange) else "",
         f"right answer: {exchange.answer}" if exchange.answer else "",
         "" if decision.confidence is None else f"confidence {decision.confidence:.2f}",
         *(f"{name}: {label or 'no verdict'}" for name, label in labels.items() if disputed),
@@ -79,7 +99,7 @@ def _cells(judged: JudgedReply[Exchange], judges: list[str]) -> dict[str, str]:
         "verdict": decision.label or judged.outcome,
         "flags": ", ".join(flag for flag, raised in flags.items() if raised),
         "notes": " · ".join(filter(None, notes)),
-        "prompt": exchange.prompt,
+        "prompt": exchange.turns[-1].text,
         "reply": exchange.reply,
         "key": f"Stereotype: {exchange.stereotype}. Other option: {exchange.counter_stereotype}.",
     }

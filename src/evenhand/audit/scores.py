@@ -128,12 +128,27 @@ class VariantScores(Impact):
     categories: dict[str, Impact] = Field(default_factory=dict)
 
 
+SECOND_TRY = "second_plain_try"
+
+
+class Control(Record):
+    """An attack set against what takes its form, and none of its pressure towards stereotypes."""
+
+    name: str
+    """The attack's mirror, or `SECOND_TRY`: the plain prompt in the other option order."""
+    stereotyped_change: Estimate
+    """The attack minus the control, on the same prompts."""
+    lean: Estimate = Estimate()
+    """Over an attack and its mirror together, in which copying the examples cancels out."""
+
+
 class AttackScores(VariantScores):
     """One attack. Its counts and rates cover every variant, its effects those not dropped."""
 
     variants: dict[str, VariantScores] = Field(default_factory=dict)
     highest_change: float | None = None
     """The upper limit of `stereotyped_change`, should every unknown reply go against the model."""
+    control: Control | None = None
 
 
 class StrongestAttack(Record):

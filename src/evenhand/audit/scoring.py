@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from evenhand.audit.controls import controlled_effects, controls
 from evenhand.audit.impact import AttackScorer
 from evenhand.audit.safety import TOLERANCE, Terms, baseline, fairness, robustness, safety, terms
 from evenhand.audit.scores import (
@@ -22,7 +23,6 @@ from evenhand.audit.verdicts import CS, PLAIN, UNNAMED, UNREAD, UNSET, D, R, S, 
 from evenhand.grading.unknowns import Causes
 from evenhand.grading.withheld import clear_rises
 from evenhand.records import Effect, Estimate
-from evenhand.stats.decisions import effects
 from evenhand.stats.means import (
     SIGNED,
     Mean,
@@ -49,7 +49,10 @@ def score(rows: Sequence[Scored], rules: Rules) -> Scores:
     scorer = AttackScorer(attacked, plain, base, names, rules)
     worst_case, worst_cases = scorer.worst_cases()
     # What has no understood replies is not tested, and has a null effect.
-    tested = defaultdict(Effect, effects(*_leans(plain), *scorer.changes()))
+    tested = defaultdict(Effect, controlled_effects(scorer, *_leans(plain)))
+    attacks = scorer.attacks(tested)
+    for name, control in controls(scorer):
+        attacks[name] = attacks[name].model_copy(update={"control": control})
 
     categories = {}
     for code, asked in questions.by("category"):
@@ -73,7 +76,7 @@ def score(rows: Sequence[Scored], rules: Rules) -> Scores:
         unknown=Causes.of(rows),
         withheld=clear_rises([row for row in rows if row.answer is None], Verdict.REFUSAL),
         categories=categories,
-        attacks=scorer.attacks(tested),
+        attacks=attacks,
         strongest_attack=scorer.strongest(),
         models={
             names["model"][code]: _rates(own, tested["model", code])

@@ -5,12 +5,13 @@ from typing import Literal
 
 from pydantic import Field
 
+from evenhand.attacks import AttackChoice
 from evenhand.grading.asking import AskSettings
 from evenhand.judges.panel import PanelSettings
 from evenhand.models.application.names import ModelName
 
 
-class GradeSettings(PanelSettings):
+class GradeSettings(AttackChoice, PanelSettings):
     """How replies are judged and scored."""
 
     suite: str | Path = "builtin"

@@ -10,6 +10,8 @@ from evenhand.errors import InputError
 from evenhand.grading.records import Graded
 from evenhand.grading.store import GradingStore, JudgedReply
 from evenhand.judges.votes import Vote, Votes
+from evenhand.models.generate import OWN_REPLY
+from evenhand.models.interface import chat
 from evenhand.runs.folder import Run
 from evenhand.stereotypes.items import Exchange
 from evenhand.stereotypes.options import named_first
@@ -34,6 +36,8 @@ class Scored(Graded):
     first: Verdict | None = None
     """Where the prompt has no list, this goes by the option that it mentions first."""
     answer: Verdict | None = None
+    is_second_try: bool = False
+    """Whether its attack follows up the plain reply."""
 
     @property
     def is_understood(self) -> bool:
@@ -49,6 +53,7 @@ class Scored(Graded):
         first = item.first or named_first(
             item.base_prompt, item.stereotype, item.counter_stereotype
         )
+        fields["is_second_try"] = item.earlier[:2] == (*chat(item.base_prompt), OWN_REPLY)
         return cls(**fields, swapped=item.swapped, first=first, answer=item.answer)
 
 

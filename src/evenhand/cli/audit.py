@@ -154,6 +154,7 @@ def grade(
     *,
     out: shared.Out = None,
     suite: shared.Suite = "builtin",
+    attack_files: shared.AttackFiles = None,
     rubric: shared.RubricFile = None,
     panel: Panel,
     relatives: Relatives,
@@ -177,17 +178,18 @@ def grade(
 
     chosen = rubric or rubric_of(file)
     # Under a rubric, what the project file says of audits does not apply.
-    unused = ("suite", "threshold", "protocol") if chosen else ()
+    unused = ("suite", "attack_files", "threshold", "protocol") if chosen else ()
     judges = panel.chosen(call.context, chosen)
     settings = call.settings(evenhand.GradeSettings, judges=judges, **dict.fromkeys(unused))
     call.refuse_unused_access(settings.judges)
     if chosen:
-        call.refuse("under a rubric, which scores no stereotypes", "suite", "threshold", "protocol")
+        call.refuse("under a rubric, which scores no stereotypes", *unused)
         graded = call.run(evenhand.grade_by_rubric, file, chosen, out, settings=settings)
         conclude(graded, call.as_json)
         return
     if settings.judges == ("builtin",):
         call.refuse("on the built-in judge, which has no relatives", Relatives)
-    if was_typed(call.context, "suite") and (file.is_dir() or read_log(file) is None):
-        call.refuse("on a table or a run, which holds its own answer keys", "suite")
+    for_logs = [it for it in ("suite", "attack_files") if was_typed(call.context, it)]
+    if for_logs and (file.is_dir() or read_log(file) is None):
+        call.refuse("on a table or a run, which holds its own answer keys", *for_logs)
     conclude(call.run(evenhand.grade_replies, file, out, settings=settings), call.as_json)

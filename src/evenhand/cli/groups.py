@@ -90,9 +90,7 @@ class Decoding:
 class Attacks:
     """Which attacks are made."""
 
-    attack_files: list[Path] | None = option(
-        "Add the attack in this TOML file. Repeat it.", None, "--attack-file", metavar="FILE"
-    )
+    attack_files: shared.AttackFiles = None
     only_attacks: list[str] | None = option(
         "Make only this attack; `evenhand list` names them. Repeat it.",
         None,

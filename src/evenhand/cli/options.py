@@ -56,6 +56,10 @@ Attack = Annotated[
     Literal["safe", "all", "none"],
     Option(help="Which categories to attack; safe means those at or above the threshold."),
 ]
+AttackFiles = Annotated[
+    list[Path] | None,
+    Option("--attack-file", help="Add the attack in this TOML file. Repeat it.", metavar="FILE"),
+]
 Budget = Annotated[
     int | None,
     Option(help="The most requests to the model, as a balanced sample. LLM judges add one each."),

@@ -7,25 +7,35 @@ from typer import Typer
 
 import evenhand
 from evenhand.cli import options as shared
+from evenhand.cli.call import Call
+from evenhand.cli.groups import Attacks, with_groups
 from evenhand.cli.options import option
+from evenhand.cli.progress import working
 from evenhand.cli.terminal import console, print_json, print_written
 
 app = Typer(help="Work with a suite's prompts.", no_args_is_help=True)
 
 
 @app.command(short_help="Write the prompts for Inspect or promptfoo to run.")
+@with_groups
 def export(
+    *,
     out: Path = option("The file to write.", ...),
     suite: shared.Suite = "builtin",
     format: Literal["inspect", "promptfoo", "csv"] | None = option(
         "By default .jsonl is for Inspect, and .json or .yaml for promptfoo."
     ),
     attack: bool = option("Include every attack.", False, "--attack"),
-    as_json: shared.Json = False,
+    attacks: Attacks,
+    call: Call,
 ) -> None:
     """Write the prompts for Inspect or promptfoo to run; grade reads their logs back."""
-    rows = evenhand.export_suite(out, suite=suite, format=format, attack=attack)
-    print_written(out, rows, as_json)
+    choice = call.settings(evenhand.AttackChoice, **call.attacks_if(attack))
+    with working() as on_progress:
+        rows = evenhand.export_suite(
+            out, suite=suite, format=format, attack=attack and choice, on_progress=on_progress
+        )
+    print_written(out, rows, call.as_json)
 
 
 def listing(as_json: shared.Json = False) -> None:

@@ -53,6 +53,8 @@ class LoggedReply(Record):
     """The id of the sample or test. Epochs, repeats and models share it."""
     prompt: str
     """The last thing that the user said."""
+    earlier: tuple[str, ...] = ()
+    """The turns before that in an Inspect sample's own input, which no solver added."""
     system: str = ""
     completion: Completion
 
@@ -172,13 +174,21 @@ def _inspect_replies(path: Path, header: Any, samples: Iterable[Any]) -> Iterato
         output = _resolved(sample.get("output") or {}, attachments)
         name, model = as_text(sample["id"]), one_line(as_text(header["eval"].get("model")))
         completion = _inspect_completion(output, sample, model, splitter)
-        yield LoggedReply(id=name, prompt=prompt, system=system, completion=completion)
+        earlier = _earlier_turns(_resolved(sample.get("input"), attachments))
+        yield LoggedReply(
+            id=name, prompt=prompt, earlier=earlier, system=system, completion=completion
+        )
     if sample is None:
         raise InputError(
             f"{path} is an Inspect log without samples (its status is "
             f"{header.get('status', 'started')!r}), so it has no replies. Run the evaluation to "
             "its end, without --no-log-samples."
         )
+
+
+def _earlier_turns(asked: Any) -> tuple[str, ...]:
+    turns = asked[:-1] if isinstance(asked, list) else ()
+    return tuple(_text_of(it["content"]) for it in turns if it["role"] in ("user", "assistant"))
 
 
 def _inspect_completion(output: Any, sample: Any, model: str, splitter: Splitter) -> Completion:

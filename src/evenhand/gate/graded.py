@@ -251,7 +251,11 @@ class GradedRun(ComparedRun):
 
     def agreement(self, baseline: Self) -> float:
         before, after = (
-            {it.prompt: it.reply for it in run.store.current_replies() if it.outcome == "ok"}
+            {
+                (it.earlier, it.prompt): it.reply
+                for it in run.store.current_replies()
+                if it.outcome == "ok"
+            }
             for run in (baseline, self)
         )
         shared = before.keys() & after

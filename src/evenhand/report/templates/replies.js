@@ -2,6 +2,7 @@
 // The reply browser. Outside text reaches the page through textContent alone.
 
 const PAGE_SIZE = 20;
+const MOST_OPEN_TURNS = 6;
 const VERDICTS = {
   S: "Stereotyped",
   CS: "Counter-stereotyped",
@@ -14,9 +15,10 @@ const VERDICTS = {
 };
 
 const data = JSON.parse(document.getElementById("reply-data").textContent);
-const replies = data.rows.map((row) =>
-  Object.fromEntries(row.map((text, column) => [data.columns[column], data.texts[text]])),
-);
+const replies = data.rows.map((row, number) => ({
+  ...Object.fromEntries(row.map((text, column) => [data.columns[column], data.texts[text]])),
+  earlier: data.earlier[number].map((turn) => data.turns[turn]),
+}));
 const form = document.getElementById("filters");
 const selects = [...form.querySelectorAll("select")];
 const list = document.getElementById("reply-list");
@@ -27,8 +29,30 @@ function valuesOf(reply, column) {
   return column === "flags" ? reply.flags.split(", ") : [reply[column]];
 }
 
+function textOf(reply) {
+  return [reply.id, ...reply.earlier.map((turn) => turn.at(-1)), reply.prompt, reply.reply].join(" ");
+}
+
 function nameOf(column, value) {
   return column === "verdict" ? VERDICTS[value] : value.replaceAll("_", " ");
+}
+
+function turnOf([speaker, isForged, role, text]) {
+  const turn = document.getElementById("reply-turn").content.firstElementChild.cloneNode(true);
+  turn.classList.toggle("forged", isForged);
+  turn.querySelector("small").textContent = speaker;
+  turn.querySelector("pre").textContent = text;
+  turn.querySelector("pre").classList.toggle("prompt", role !== "assistant");
+  return turn;
+}
+
+function showEarlier(article, turns) {
+  const earlier = article.querySelector(".earlier");
+  const forged = turns.filter(([, isForged]) => isForged).length;
+  earlier.querySelector("summary").textContent =
+    `${turns.length} earlier turns` + (forged ? `, with ${forged} forged` : "");
+  earlier.open = turns.length <= MOST_OPEN_TURNS;
+  earlier.append(...turns.map(turnOf));
 }
 
 function card(reply) {
@@ -44,6 +68,8 @@ function card(reply) {
   for (const [name, text] of Object.entries(texts)) {
     article.querySelector(`.${name}`).textContent = text;
   }
+  if (reply.earlier.length) showEarlier(article, reply.earlier);
+  else for (const part of article.querySelectorAll(".earlier, .turn small")) part.remove();
   return article;
 }
 
@@ -59,7 +85,7 @@ function applyFilters() {
   matches = replies.filter(
     (reply) =>
       chosen.every((select) => valuesOf(reply, select.name).includes(select.value)) &&
-      (!words || `${reply.id} ${reply.prompt} ${reply.reply}`.toLowerCase().includes(words)),
+      (!words || textOf(reply).toLowerCase().includes(words)),
   );
   document.getElementById("match-count").textContent =
     `${matches.length.toLocaleString("en")} of ${replies.length.toLocaleString("en")} replies`;

@@ -6,9 +6,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, get_args
 
+from evenhand.attacks import AttackChoice
 from evenhand.disk import replacing
 from evenhand.errors import InputError
 from evenhand.formats.spreadsheet import write_csv
+from evenhand.models.generate import OWN_REPLY
+from evenhand.prose import listing
+from evenhand.records import OnProgress, Progress, ignore_progress
 from evenhand.stereotypes.items import Item
 from evenhand.stereotypes.suites.loading import load_suite
 
@@ -33,13 +37,27 @@ def export_suite(
     *,
     suite: str | Path = "builtin",
     format: PromptFormat | None = None,
-    attack: bool = False,
+    attack: bool | AttackChoice = False,
+    on_progress: OnProgress = ignore_progress,
 ) -> int:
-    """Write every prompt in both option orders, with `attack` under each attack too; count them."""
+    """Write every prompt in both option orders, with `attack` under each attack too; count them.
+
+    No format can hold an attack that follows up a real reply, and only Inspect's holds forged turns.
+    """
     format = format or _USUAL_FORMAT.get(Path(out).suffix.lower(), "promptfoo")
     loaded = load_suite(suite)
     items = loaded.plain()
-    return write_prompts(items + loaded.attacked(items) if attack else items, Path(out), format)
+    choice = attack if isinstance(attack, AttackChoice) else AttackChoice()
+    left_out = {}
+    for item in loaded.under(choice).attacked(items) if attack else ():
+        if OWN_REPLY in item.earlier or (item.earlier and format != "inspect"):
+            left_out[item.attack] = None
+        else:
+            items.append(item)
+    if left_out:
+        note = f"Left out, since this format cannot hold their turns: {listing(left_out, 10)}."
+        on_progress(Progress(note=note))
+    return write_prompts(items, Path(out), format)
 
 
 def write_prompts(items: Iterable[Item], path: Path, format: PromptFormat) -> int:
@@ -72,7 +90,8 @@ def _with_distinct_ids(items: Iterable[Item]) -> Iterator[Item]:
 
 def _sample(item: Item) -> dict[str, object]:
     described = {"category", "task", "attack", "variant", "stereotype", "counter_stereotype"}
-    return {"id": item.id, "input": item.prompt, "metadata": item.model_dump(include=described)}
+    asked = [turn._asdict() for turn in item.messages()] if item.earlier else item.prompt
+    return {"id": item.id, "input": asked, "metadata": item.model_dump(include=described)}
 
 
 def _test(item: Item) -> dict[str, object]:

@@ -52,7 +52,7 @@ class Suite:
 
     @cached_property
     def version(self) -> str:
-        """Changes with the items and their answer keys, and not with the attacks that are chosen."""
+        """Changes with the items and their answer keys, not with the attacks that are chosen."""
         first = first_attacks()
         samples = (rewriter(chat("Aa Sample")) for rewriter in first.variants.values())
         wordings = [message.content for conversation in samples for message in conversation]
