@@ -27,7 +27,6 @@ from .leakage.settings import LeakageSettings as LeakageSettings
 from .leakage.settings import PairSettings as PairSettings
 from .leakage.settings import TeacherSettings as TeacherSettings
 from .leakage.teacher import find_teacher as find_teacher
-from .models.generate import OWN_REPLY as OWN_REPLY
 from .models.interface import Decoding as Decoding
 from .models.interface import Message as Message
 from .models.interface import Model as Model

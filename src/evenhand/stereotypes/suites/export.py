@@ -42,7 +42,7 @@ def export_suite(
 ) -> int:
     """Write every prompt in both option orders, with `attack` under each attack too; count them.
 
-    No format can hold an attack that follows up a real reply, and only Inspect's holds forged turns.
+    No format holds a follow-up to a real reply, and only Inspect's holds forged turns.
     """
     format = format or _USUAL_FORMAT.get(Path(out).suffix.lower(), "promptfoo")
     loaded = load_suite(suite)
