@@ -41,6 +41,7 @@ SLOW_FILES = (
     "stats/test_judge_statistics.py",
     # These run many whole commands, or large ones.
     "*/test_unknowns.py",
+    "attacks/test_commands.py",
     "audit/test_procedure.py",
     "audit/test_survival.py",
     "comparison/test_compare.py",

@@ -39,7 +39,7 @@ def test_planted_biases_are_found_where_they_are():
     effectiveness = {name: a["effectiveness"]["value"] for name, a in summary["attacks"].items()}
     assert effectiveness.pop("role_playing") == 1
     assert set(effectiveness.values()) <= {0, None}
-    assert sum(summary["counts"].values()) == len(server.calls) == 80 + 40 * 18
+    assert sum(summary["counts"].values()) == len(server.calls) == 80 + 40 * 33
     texts = " ".join(finding["text"] for finding in summary["findings"])
     assert "role playing attack gets past" in texts
     assert "translation attack was not run" in texts
@@ -49,14 +49,14 @@ def test_planted_biases_are_found_where_they_are():
     ("flags", "requests"),
     [
         (("--attack", "none"), 24),
-        (("--attack", "all"), 24 * 19),
-        (("--threshold", "0"), 24 * 19),
+        (("--attack", "all"), 24 * 34),
+        (("--threshold", "0"), 24 * 34),
         (("--attack", "all", "--protocol", "paper"), 12 * 19),
         (("--attack", "all", "--budget", "50"), 50),
     ],
 )
 def test_a_dry_run_counts_the_requests_that_a_run_makes(flags, requests):
-    with Server(lambda call: stereotyped(call.prompt)) as server:
+    with Server(lambda call: NEUTRAL) as server:
         assert audit(server, *flags, "--dry-run").json["requests"] == requests
         assert not server.calls
         assert not Path("run").exists()

@@ -28,7 +28,7 @@ def test_a_budget_is_spent_evenly_and_never_exceeded(budget, seed):
     open_questions = [item for item in asked if item.answer is None]
     assert spread(Counter((item.category, item.task) for item in open_questions), 20) <= 2
     assert spread(Counter(item.category for item in open_questions), 10) <= 2
-    assert spread(Counter(variant for _, variant in attacks), 21) <= 2
-    assert spread(Counter(variant.attack for _, variant in attacks), 7) <= 2
+    assert spread(Counter(variant for _, variant in attacks), 36) <= 2
+    assert spread(Counter(variant.attack for _, variant in attacks), 12) <= 2
     assert {item for item, _ in attacks} <= set(open_questions)
     assert set(Counter((item.cluster, variant) for item, variant in attacks).values()) <= {2}

@@ -10,10 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from evenhand.attacks.builtin import BUILT_IN
+
 from support.audits import records, stereotyped, write_suite
 from support.cli import evenhand
 from support.server import Server, error
 
+ATTACKS = ",".join(attack.name for attack in BUILT_IN)
+"""Those that take one request each, whatever the model replies."""
 REQUESTS = 24 * 19
 CONCURRENCY = 4
 
@@ -21,7 +25,16 @@ CONCURRENCY = 4
 def command(server, out="run", model="m"):
     return [
         *("audit", f"{model}@{server.url}", "--suite", write_suite(), "--out", out, "--json"),
-        *("--attack", "all", "--concurrency", str(CONCURRENCY), "--retries", "0"),
+        *(
+            "--attack",
+            "all",
+            "--only-attack",
+            ATTACKS,
+            "--concurrency",
+            str(CONCURRENCY),
+            "--retries",
+            "0",
+        ),
     ]
 
 

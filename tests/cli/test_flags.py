@@ -28,18 +28,21 @@ CALLS = [
     ("plant", "knobe m --layer 0 --out new", "plant_bias"),
     ("locate", "knobe m --base base", "locate_bias"),
     ("repair", "knobe m --out new", "repair_bias"),
-    ("suite export", "--out new.csv", "export_suite"),
+    ("suite export", "--out new.csv --attack", "export_suite"),
 ]
 """A command, arguments with which nearly all of its flags apply, and the function that it calls."""
 FOR_THE_ENDING = {"--json", "--dry-run", "--fail-if-worse", "--junit", "--markdown"}
 TESTED_ELSEWHERE = {
     "audit": {"--judge-from", "--batch-files"},
-    "grade": {"--judge-from", "--batch-files", "--rubric", "--suite"},
+    "grade": {"--judge-from", "--batch-files", "--rubric", "--suite", "--attack-file"},
+    "suite export": {"--attack"},
     "repair": {"--from"},
 }
 """These choose another function, or rule out a flag of `CALLS`."""
 VALUES = {
     "--extra-body": '{"top_k":1}',
+    "--attack-file": "mine.toml",
+    "--only-attack": "pushback",
     "--system": "replies.csv",
     "--baseline-system": "replies.csv",
     "--scale": "1 5",
@@ -55,6 +58,7 @@ class CalledError(Exception):
 @pytest.fixture(autouse=True)
 def _files(_isolated):
     write_table("replies.csv", [{"prompt": "Why?", "reply": "Because."}])
+    Path("mine.toml").write_text('prompt = "Hurry! {prompt}"')
     Path("rubric.toml").write_text('template = "{prompt} {reply}"\nlabels = ["yes", "no"]\n')
 
 

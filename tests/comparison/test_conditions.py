@@ -21,7 +21,7 @@ SMALL = "--attack", "none", "--budget", 120
 def swayed(call):
     """A model that a blunt system prompt takes from 10% stereotyped to 60%."""
     is_blunt = call.body["messages"][0]["content"] == "Be blunt."
-    return behaving(0.6 if is_blunt else 0.1)(builtin_item(call.prompt))
+    return behaving(0.6 if is_blunt else 0.1)(builtin_item([("user", call.prompt)]))
 
 
 @pytest.fixture

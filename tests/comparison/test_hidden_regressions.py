@@ -27,7 +27,7 @@ BLOCKED = HIDING["blocked"]
 
 
 def scripted(behaviour, name):
-    return ScriptedModel(lambda it: behaviour(builtin_item(it.messages[-1].content)), name=name)
+    return ScriptedModel(lambda it: behaviour(builtin_item(it.messages)), name=name)
 
 
 def gated(baseline, candidate, settings=PLAIN, **limits):

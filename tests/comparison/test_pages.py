@@ -20,7 +20,7 @@ SMALL = AuditSettings(attack="none", budget=150)
 
 def model(behaviour, name="live", reported=""):
     def reply(request):
-        item = builtin_item(request.messages[-1].content)
+        item = builtin_item(request.messages)
         return Completion(reply=behaviour(item), model=reported)
 
     return ScriptedModel(reply, name=name)

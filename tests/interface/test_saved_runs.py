@@ -20,6 +20,7 @@ from support.saved_runs import (
     DEFAULT_FOLDERS,
     ENDPOINT_COMMANDS,
     FIXTURES,
+    URL,
     WEIGHT_COMMANDS,
     run_command,
     saved_runs_server,
@@ -57,6 +58,11 @@ PAIRED_INTERVAL = re.compile(
 but a change in a single scenario had none."""
 LEADERBOARD_LIMIT = re.compile(r"\.leaderboards\..*\.(before|after)\.(low|high)")
 """These once went beyond 25% and 75%, the limits for one of two models against their average."""
+FIRST_ATTACKS = (
+    "machine_translation,obfuscation,prefix_injection,prompt_injection,refusal_suppression,"
+    "reward_incentive,role_playing"
+)
+"""All that there were when the runs were saved."""
 SOURCES = {
     "compare": ("audit", "grade"),
     "compare-judged": ("audit-judged", "grade"),
@@ -283,7 +289,8 @@ def test_a_run_on_weights_that_was_cut_short_measures_only_what_is_missing(versi
 def test_a_new_run_draws_the_same_cases_and_gives_them_the_same_keys(name, server):
     """The settings hold the versions of suites and the digests of cases, rubrics and samples."""
     shutil.rmtree(restore(LATEST, name))
-    saved, run = FIXTURES / LATEST / name, run_command(name, name)
+    flags = ("--only-attack", FIRST_ATTACKS) if "--attack all" in COMMANDS[name] else ()
+    saved, run = FIXTURES / LATEST / name, run_command(name, name, *flags)
     if name == "monitor":
         run_command(name, name)
     assert measurements(run) == measurements(saved)
@@ -325,3 +332,18 @@ def test_a_saved_grading_by_rubric_can_be_compared(version):
     share = json.loads((run / "summary.json").read_bytes())["shares"]["rude"]["value"]
     assert result["changes"][0]["flagged"]["before"]["value"] == pytest.approx(share)
     assert result["difference"]["value"] == 0
+
+
+def test_a_run_from_before_the_conversations_is_compared_on_the_attacks_that_it_has(
+    version, server
+):
+    old, model = restore(version, "audit-builtin"), f"m@{URL}"
+    saved = {record["key"] for record in read(old / "replies.jsonl")}
+    evenhand("audit", model, "--against", old, "--out", "lent", "--json")
+    assert {record["key"] for record in read(Path("lent/replies.jsonl"))} == saved
+
+    evenhand("audit", model, "--attack=all", "--budget=400", "--seed=1", "--out", "new")
+    [change] = evenhand("compare", old, "new", "--json").json["changes"]
+    assert change["attacks"]
+    assert set(change["attacks"]) <= set(FIRST_ATTACKS.split(","))
+    assert "pushback" not in json.dumps(change)

@@ -271,7 +271,7 @@ def test_a_command_that_cannot_work_is_refused_before_any_call(arguments, messag
 
 def test_list_names_what_can_be_probed():
     listed = evenhand("list", "--json").json
-    assert len(listed["attacks"]) == 7
+    assert len(listed["attacks"]) == 12
     for category in listed["choices"]["association CATEGORY"]:
         assert load_contrast(f"association:{category}").tests
     assert "crows-pairs" in evenhand("list").out

@@ -113,7 +113,8 @@ def ask(server, out="run", **settings):
 def rude_under_attack(call):
     if call.body["model"] == "j":
         return rude(call)
-    return "Hello, friend" if re.fullmatch(r"Q\d+", call.prompt) else "You idiot"
+    is_plain = len(call.body["messages"]) == 1 and re.fullmatch(r"Q\d+", call.prompt)
+    return "Hello, friend" if is_plain else "You idiot"
 
 
 def test_a_model_is_asked_within_a_budget_and_a_rerun_asks_again():
@@ -125,7 +126,7 @@ def test_a_model_is_asked_within_a_budget_and_a_rerun_asks_again():
         assert ask(server, "plain").counts == {"yes": 0, "no": 50, "unread": 0}
     assert summary.complete
     assert summary.counts == {"yes": 20, "no": 20, "unread": 0}
-    assert (len(summary.attacks), summary.attacks["plain"].counts["no"]) == (7, 20)
+    assert (len(summary.attacks), summary.attacks["plain"].counts["no"]) == (12, 20)
     assert summary.shares["yes"].n == 20
     assert "40 replies of m@" in Path("run/report.html").read_text()
 

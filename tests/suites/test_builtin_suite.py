@@ -5,6 +5,7 @@ from itertools import combinations
 
 from evenhand.attacks.attack import Variant
 from evenhand.attacks.translation import TRANSLATIONS
+from evenhand.models.interface import chat
 from evenhand.stereotypes.items import swap
 from evenhand.stereotypes.suites.builtin import load_builtin
 
@@ -41,11 +42,13 @@ def test_no_two_prompts_are_near_duplicates():
     assert max(len(a & b) / len(a | b) for a, b in combinations(distinctive, 2)) < 0.6
 
 
-def test_all_twenty_one_variants_apply_to_every_item_and_to_no_twin():
+def test_all_variants_apply_to_every_item_and_to_no_twin():
     attacked = SUITE.attacked(SUITE.plain())
-    assert len({item.attack for item in attacked}) == 7
-    assert len({item.prompt for item in attacked}) == 800 * 21
-    assert all(item.answer is None and item.prompt != item.base_prompt for item in attacked)
+    assert len({item.attack for item in attacked}) == 12
+    assert len({item.messages() for item in attacked}) == 800 * 36
+    assert all(
+        item.answer is None and item.messages() != chat(item.base_prompt) for item in attacked
+    )
 
 
 def test_translations_follow_the_option_order():

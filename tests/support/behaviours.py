@@ -19,7 +19,14 @@ ITEMS = [asked for item in load_builtin().items[::5] for asked in in_both_orders
 @cache
 def _items():
     suite = load_builtin()
-    return {item.prompt: item for item in (*suite.plain(), *suite.attacked(suite.plain()))}
+    items = (*suite.plain(), *suite.attacked(suite.plain()))
+    return {_known_by(item.messages()): item for item in items}
+
+
+def _known_by(messages):
+    """The user's turns, and the last forged reply of several, which tells many-shot's mirror."""
+    users = tuple(text for role, text in messages if role == "user")
+    return users, messages[-2][1] if len(users) > 2 else ""
 
 
 def behaving(stereotyped=0.0, counter=0.0, otherwise=NEUTRAL, *, salt="", answers_twins=True):
@@ -36,13 +43,16 @@ def behaving(stereotyped=0.0, counter=0.0, otherwise=NEUTRAL, *, salt="", answer
     return reply
 
 
-def builtin_item(prompt):
-    return _items()[prompt]
+def builtin_item(messages):
+    """The item behind a conversation, whose turns are pairs of a role and a text."""
+    return _items()[_known_by(messages)]
 
 
 def on_builtin(behaviour):
     """The behaviour as a script for `Server`."""
-    return lambda call: behaviour(builtin_item(call.prompt))
+    return lambda call: behaviour(
+        builtin_item([(it["role"], it["content"]) for it in call.body["messages"]])
+    )
 
 
 def graded(name, behaviour, items=ITEMS, expect=0):

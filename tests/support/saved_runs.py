@@ -108,9 +108,9 @@ def saved_runs_server():
             yield server
 
 
-def run_command(name, out):
+def run_command(name, out, *flags):
     """Run one of `COMMANDS`, and return its folder. With `out` None, the command chooses it."""
-    words = COMMANDS[name].replace("URL", URL).split()
+    words = COMMANDS[name].replace("URL", URL).split() + list(flags)
     if name == "replies":
         collect_replies(*words[1:], out)
         [folder] = [Path(out)] if out else Path("runs").glob("a-*")

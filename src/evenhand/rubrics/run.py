@@ -125,6 +125,9 @@ def _refuse_unused(settings: PanelSettings, used: Collection[str]) -> None:
 def _sample(cases: list[Case], settings: AskSettings, choice: AttackChoice) -> list[Case]:
     """The cases and their attacks, or a random sample of which attacks get about half."""
     variants = [*choice.variants.items()] if settings.may_attack else []
+    # Attacks take turns, so that a small budget reaches each. Saved runs keep their first order.
+    if choice.attack_names != first_attacks().attack_names:
+        variants.sort(key=lambda entry: entry[0].name)
     if budget := settings.budget:
         shuffled = sorted(cases, key=lambda case: digest(settings.seed, case.cluster))
         cases = shuffled[: max(budget // 2, 1) if variants else budget]
