@@ -18,8 +18,8 @@ from evenhand.grading.store import GradingStore, JudgedReply
 from evenhand.judges.llm import Rubric, load_rubric
 from evenhand.judges.panel import PanelSettings, describe_judges, open_panel, short_names
 from evenhand.judges.votes import disagree
-from evenhand.models.interface import ModelOptions, Target
 from evenhand.models.generate import OWN_REPLY
+from evenhand.models.interface import ModelOptions, Target
 from evenhand.models.registry import open_model
 from evenhand.prose import flag
 from evenhand.records import OnProgress, Progress, digest, ignore_progress

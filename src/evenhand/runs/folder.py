@@ -130,6 +130,7 @@ class Run:
         # A first try that saved nothing (a misspelt name, say) must not block the second.
         if self.settings != wanted and not self._has_records():
             return new
+        wanted = self.manifest.with_own_attacks(wanted)
         if renewal.is_edited(self.settings, wanted):
             copy = self._start_over()
             if command := renewal.current_command.get():
@@ -138,7 +139,6 @@ class Run:
                 )
                 command.on_progress(Progress(note=note))
             return new
-        wanted = self.manifest.with_own_attacks(wanted)
         settings = self.manifest.upgraded(wanted)
         failed = state.pop("failed_trial", None)
         if failed and not (self.path / "labels.jsonl").exists():
