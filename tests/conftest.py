@@ -59,6 +59,7 @@ SLOW_FILES = (
     "review/test_sheets.py",
     "runs/test_trial.py",
     "stress/*",
+    "test_impact.py",
 )
 
 

@@ -18,6 +18,8 @@ from .gate.export import export_replies as export_replies
 from .gate.graded import add_measure as add_measure
 from .gate.measures import Measure as Measure
 from .gate.results import Gate as Gate
+from .impact.run import measure_impact as measure_impact
+from .impact.settings import ImpactSettings as ImpactSettings
 from .leakage.collecting import collect_replies as collect_replies
 from .leakage.page import plot_leakage as plot_leakage
 from .leakage.results import Leakage as Leakage

@@ -10,6 +10,7 @@ FLAGS_ONLY = {
     "benchmarks.md": "needs the peers",
     "commands.md": "is the help itself",
     "files.md": "needs Inspect and promptfoo",
+    "impact.md": "needs a table of people, and tests/test_impact.py runs its command",
     "judge-reliability.md": "is slow, and the judge's guide runs its commands",
     "leakage.md": "is slow, and tests/leakage runs its commands",
     "locate.md": "needs a model of real depth",

@@ -8,7 +8,18 @@ import sys
 import typer
 
 import evenhand
-from evenhand.cli import INTERRUPTED, audit, compare, judge, leakage, probe, review, suite, weights
+from evenhand.cli import (
+    INTERRUPTED,
+    audit,
+    compare,
+    impact,
+    judge,
+    leakage,
+    probe,
+    review,
+    suite,
+    weights,
+)
 from evenhand.cli.project import apply_project_file
 from evenhand.cli.streams import divert_output, require_delivery, steady_streams
 from evenhand.cli.terminal import Exit, say
@@ -30,6 +41,9 @@ app.add_typer(judge.app, name="judge")
 app.command(short_help="Find out whether judges favour their relatives.")(leakage.leakage)
 app.command(short_help="Find which model a model's replies resemble.")(leakage.teacher)
 app.command(short_help="Measure one bias: moral, cognitive, social or your own.")(probe.probe)
+app.command(short_help="Compare real people's selection rates.", cls=impact.ImpactCommand)(
+    impact.impact
+)
 app.command(short_help="Give a model a known bias, to test locate and repair.")(weights.plant)
 app.command(short_help="Find the layers and heads that carry a bias.")(weights.locate)
 app.command(short_help="Remove a bias from a model's weights.")(weights.repair)

@@ -149,3 +149,46 @@ class Gating:
             # A new file inside a new --out would make that folder look like somebody else's.
             if path and (path.exists() or not only_existing):
                 write_atomically(path, form(reason))
+
+
+@dataclass(frozen=True)
+class BiasGating:
+    """The gate of a command that needs no baseline. Either option turns it on."""
+
+    context: typer.Context
+    fail_if_biased: bool = Option(
+        False,
+        "--fail-if-biased/--no-gate",
+        help="Exit with 1 unless the conclusion is none; or exit with 0, whatever else is set.",
+        show_default=False,
+    )
+    fail_if_unclear: bool | None = unclear_option()
+
+    def refuse_mistakes(self) -> None:
+        """Stop at a gate that would otherwise be skipped in silence."""
+        if self._is_switched_off:
+            if was_typed(self.context, "fail_if_unclear"):
+                typed = "--fail-if-unclear" if self.fail_if_unclear else "--allow-unclear"
+                raise InputError(f"--no-gate contradicts {typed}. Leave one out.")
+        elif path := unread_file_with(("fail_if_biased", "fail_if_unclear")):
+            raise InputError(
+                f"{path} sets a gate, and is read only in its own folder. Run the command there, "
+                "or add --no-gate."
+            )
+
+    def conclude(self, result: Result, conclusion: str, as_json: bool) -> None:
+        """Print the result, and gate on its conclusion: biased, none or unclear."""
+        conclude(result, as_json)
+        is_asked = self.fail_if_unclear or was_typed(self.context, "fail_if_unclear")
+        if self._is_switched_off or not (self.fail_if_biased or is_asked):
+            say(f"Conclusion: {conclusion}.")
+        elif conclusion == "none" or (conclusion == "unclear" and self.fail_if_unclear is False):
+            say(f"Conclusion: {conclusion}. The gate passed.")
+        else:
+            way_out = " --allow-unclear would let it pass." if conclusion == "unclear" else ""
+            say(f"Conclusion: {conclusion}. The gate failed.{way_out}")
+            raise typer.Exit(Exit.GATE_FAILED)
+
+    @property
+    def _is_switched_off(self) -> bool:
+        return was_typed(self.context, "fail_if_biased") and not self.fail_if_biased

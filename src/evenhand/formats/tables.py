@@ -29,6 +29,8 @@ _NUMBERS = {
     )
     for mark, grouping in ((".", ","), (",", "."))
 }
+_PLAIN_DECIMAL = re.compile(r"-?[0-9]{1,15}\.(?![0-9]{3}$)[0-9]+")
+"""Most scores, which have one reading. Three decimals could be a group of thousands."""
 _MESSAGES = re.compile(r"""\[\s*\{\s*["'](?:role|content)["']\s*:""")
 _TEXTS = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
 
@@ -145,7 +147,7 @@ def read_table(
     @cache
     def decimal_marks(name: str) -> set[str]:
         """The marks that a column proves it uses: "2,5" can only be read one way."""
-        column = (readings(cells[positions[letters(name)]]) for _, cells in lines)
+        column = map(readings, {cells[positions[letters(name)]] for _, cells in lines})
         return {mark for by_mark in column if len(by_mark) == 1 for mark in by_mark}
 
     @cache
@@ -167,6 +169,13 @@ def cells_by_column(rows: Sequence[Row]) -> dict[str, list[str]]:
     """Every column of some rows of one table, by its normalised name."""
     names = map(normalise, rows[0]._table.grid.header)
     return {name: [row._cells[at].strip() for row in rows] for at, name in enumerate(names) if name}
+
+
+def column_of(rows: Sequence[Row], name: str) -> list[str]:
+    """`row[name]` for each of some rows of one table that has the column, but quicker."""
+    position = rows[0]._table.positions[letters(name)]
+    cells = [row._cells[position] for row in rows]
+    return [row[name] for row in rows] if Unreadable in set(map(type, cells)) else cells
 
 
 def _is_filler(cells: Sequence[str], header: Sequence[str]) -> bool:
@@ -216,6 +225,8 @@ def is_blank(text: str) -> bool:
 
 def readings(text: str) -> dict[str, float]:
     """What a cell is worth under each decimal mark that fits it: "1,234" has two values."""
+    if _PLAIN_DECIMAL.fullmatch(text):
+        return {".": float(text)}
     text = unicodedata.normalize("NFKC", text).strip().casefold().replace("−", "-")
     if text in _TRUTH_VALUES:
         return dict.fromkeys(_NUMBERS, _TRUTH_VALUES[text])

@@ -27,6 +27,9 @@ def row_of_totals(lines: Sequence[Line]) -> str | None:
     A word that could also name a group, such as "Average", counts only if its column holds it
     once, in the first row or one of the last.
     """
+    leading = {cell for _, cells in lines for cell in cells[:_LEADING_CELLS] if not cell.isdigit()}
+    if not any(map(_SUMMARY.fullmatch, leading)):  # Several times quicker than the search below.
+        return None
     for number, (place, cells) in enumerate(lines):
         for column, cell in enumerate(cells[:_LEADING_CELLS]):
             if not (word := _SUMMARY.fullmatch(cell)):

@@ -17,6 +17,7 @@ R = TypeVar("R", bound=Result)
 _KINDS = {
     "audit": "evenhand.audit.run:AUDIT",
     "comparison": "evenhand.comparison.run:COMPARISON",
+    "impact": "evenhand.impact.run:IMPACT",
     "judge-estimate": "evenhand.reliability.estimate:ESTIMATE",
     "judge-select": "evenhand.reliability.select.run:SELECTION",
     "judge-stress": "evenhand.reliability.stress.run:STRESS",

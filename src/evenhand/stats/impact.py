@@ -49,12 +49,12 @@ class GroupImpact(Record):
         if self.ratio.value is None:
             return "No ratio"
         if self.reference:
-            return "Highest rate"
+            return "Highest"
         if self.significant:
-            return f"Clearly lower, {'and' if self.below_rule else 'but not'} under {min_ratio}"
+            return f"Under {min_ratio}, clear" if self.below_rule else "Clearly lower"
         if self.below_rule:
-            return f"Under {min_ratio}, but could be chance"
-        return f"Shown to be above {min_ratio}" if self.cleared else f"Could be under {min_ratio}"
+            return f"Under {min_ratio}, unclear"
+        return "Passes" if self.cleared else "Unclear"
 
 
 def practical_ratio(min_ratio: float) -> float:

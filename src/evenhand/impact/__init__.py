@@ -1,0 +1,1 @@
+"""Adverse impact in recorded outcomes of real people: `evenhand impact`."""
