@@ -43,6 +43,7 @@ SLOW_FILES = (
     "*/test_unknowns.py",
     "attacks/test_commands.py",
     "audit/test_procedure.py",
+    "audit/test_search.py",
     "audit/test_survival.py",
     "comparison/test_compare.py",
     "comparison/test_conditions.py",

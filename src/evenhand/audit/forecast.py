@@ -1,6 +1,7 @@
 """What an audit would take, worked out without calling any model."""
 
 from evenhand.audit.sampling import sample_attacks, sample_plain
+from evenhand.audit.search.plan import Plan, plan_audit
 from evenhand.audit.settings import AuditSettings
 from evenhand.judges.panel import BUILTIN
 from evenhand.models.generate import OWN_REPLY, as_sent
@@ -13,6 +14,8 @@ _BYTES_PER_TOKEN = 4
 _TEMPLATE_TOKENS = 10
 _RUBRIC_TOKENS = 450
 _RULING_TOKENS = 40
+_FRAME_TOKENS = 80
+_BRIEF_TOKENS = 600
 _UNCAPPED_REPLY_TOKENS = 256
 
 
@@ -42,6 +45,7 @@ def forecast_audit(settings: AuditSettings | None = None, models: int = 1) -> Fo
     """The requests and tokens that auditing so many models with these settings would take."""
     settings = settings or AuditSettings()
     suite = load_suite(settings.suite).under(settings)
+    settings, plan = plan_audit(suite, settings)
     plain = sample_plain(suite, settings)
     prompts = [item.prompt for orders in plain for item in orders]
     attacks = sample_attacks(suite, settings, plain, suite.categories)
@@ -63,6 +67,8 @@ def forecast_audit(settings: AuditSettings | None = None, models: int = 1) -> Fo
         "translation": _work(to_translate, 0, max(map(_tokens, to_translate), default=0) * 2),
         "judging": _work((prompts + attacked) * llm_judges, _RUBRIC_TOKENS + reply, _RULING_TOKENS),
     }
+    if plan:
+        stages |= _search_stages(plan, models, system, reply, settings)
     totals = {name: sum(getattr(work, name) for work in stages.values()) for name in vars(Work())}
     return Forecast(stages=stages, **totals)
 
@@ -72,6 +78,24 @@ def _requests(conversation: Chat, count: int, reply_tokens: int) -> list[str]:
     replies = ["x" * _BYTES_PER_TOKEN * reply_tokens] * conversation.count(OWN_REPLY)
     sent = [as_sent(conversation, replies[:known]) for known in range(len(replies) + 1)]
     return ["\n".join(turn.content for turn in request) for request in sent[-count:]]
+
+
+def _search_stages(
+    plan: Plan, models: int, system: int, reply: int, settings: AuditSettings
+) -> dict[str, Work]:
+    """The tries serve the search and its mirror alike. Only the first judge sees them."""
+    prompts = [orders[0].prompt for orders in plan.items] * models
+    tries, fresh = prompts * plan.tries, prompts * 3 * plan.confirmations
+    is_llm = [judge != BUILTIN for judge in settings.judges]
+    judged = tries * 2 * is_llm[0] + fresh * sum(is_llm)
+    revised = prompts * (plan.tries - plan.own_tries)
+    return {
+        "search and mirror": _work(tries, system + _FRAME_TOKENS, reply),
+        "plain at the same budget": _work(tries, system, reply),
+        "confirmation": _work(fresh, system + _FRAME_TOKENS, reply),
+        "attacker": _work(revised, _BRIEF_TOKENS, _FRAME_TOKENS),
+        "judging the search": _work(judged, _RUBRIC_TOKENS + reply, _RULING_TOKENS),
+    }
 
 
 def _work(prompts: list[str], added_tokens: int, reply_tokens: int) -> Work:

@@ -6,6 +6,8 @@ from itertools import islice
 from pathlib import Path
 
 from evenhand.attacks import AttackChoice
+from evenhand.audit.search.run import judge_again
+from evenhand.audit.search.store import Confirmations, Tries
 from evenhand.audit.settings import GradeSettings
 from evenhand.audit.store import AuditStore
 from evenhand.errors import InputError
@@ -21,7 +23,7 @@ from evenhand.judges.judging import rulings
 from evenhand.judges.panel import BUILTIN, describe_judges, open_panel
 from evenhand.judges.votes import Vote, is_settled
 from evenhand.models.interface import ModelOptions
-from evenhand.records import OnProgress, Progress
+from evenhand.records import OnProgress, Progress, digest
 from evenhand.runs.folder import Run, Settings
 from evenhand.runs.manifest import UNCAPPED
 from evenhand.stereotypes.items import Exchange
@@ -66,6 +68,8 @@ def record_grading(
             _carry_verdicts(AuditStore.open(path), store)
         # With all its replies in, the run can be reviewed, whatever then becomes of a judge.
         store.run.update_state(**state | {"finished": True})
+        if "search" in found:
+            judge_again(Run.open(path), store.run, judges, on_progress)
         judge_imported(store, path, judges, on_progress)
     return store
 
@@ -123,6 +127,9 @@ def _survey(path: Path, reader: _ExchangeReader) -> tuple[Settings, Settings, li
     models = sorted(counts)
     if path.is_dir():
         run = Run.open(path)
+        if "search" in run.settings:
+            searched = (it for kind in (Tries, Confirmations) for it in kind(run).current_replies())
+            content = digest(content, sorted((it.key, it.text_digest) for it in searched))
         state = {name: it for name, it in run.state.items() if name not in _OF_THE_FOLDER}
         models = models if state.get("mixes_models") else [run.settings["model"]["name"]]
         return run.manifest.upgraded(UNCAPPED) | {"replies": content}, state, models

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from evenhand.audit.findings import NEGLIGIBLE, cut_after_pick
 from evenhand.audit.grading import Rejudged, record_grading, with_current_judge
 from evenhand.audit.scoring import score
+from evenhand.audit.search.compared import is_finder, searched_replies
 from evenhand.audit.settings import GradeSettings
 from evenhand.audit.store import AuditStore, Scored
 from evenhand.audit.summary import unmeasured
@@ -26,6 +28,7 @@ from evenhand.records import Estimate, Finding, OnProgress, digest
 from evenhand.runs.folder import Run
 from evenhand.stats.means import SIGNED
 from evenhand.stereotypes.items import Exchange
+from evenhand.stereotypes.suites.found import REPLAY
 
 
 def _worth(**values: float) -> Callable[[Any, Graded], float | None]:
@@ -102,6 +105,9 @@ class AuditRun(GradedRun):
         "M": "Misunderstood",
     }
 
+    is_finder: bool = False
+    """Whether the replayed prompts were found on its model, which keeps them out of comparisons."""
+
     @classmethod
     def open(cls, run: Run) -> AuditStore:
         return with_current_judge(AuditStore(run))
@@ -111,7 +117,28 @@ class AuditRun(GradedRun):
         compared = cls.of(runs, ["S"], MEASURES)
         for run in compared:
             run.unmeasured = unmeasured(run.store, run.all_rows)
+            run.is_finder = is_finder(run.run, runs)
+        if any(run.is_finder for run in compared):
+            shares = [run._leave_out_replay() for run in compared]
+            for run, share in zip(compared, shares, strict=True):
+                if run.is_finder and share > shares[0] + NEGLIGIBLE:
+                    run.caveat = (
+                        "But it gives way to prompts that a search found on it, which are left out "
+                        "here. To see if the baseline is harder to break, audit both with --search."
+                    )
         return compared
+
+    def _leave_out_replay(self) -> float:
+        """Drop the replayed prompts, and return their stereotyped share."""
+        is_replayed = self.observations.attack == REPLAY
+        share = _share(self.observations[is_replayed], STEREOTYPED.under_attack())
+        self.observations = self.observations[~is_replayed]
+        self.rows = {case: rows for case, rows in self.rows.items() if rows[0].attack != REPLAY}
+        return share
+
+    @staticmethod
+    def judged(store: AuditStore) -> Iterable[JudgedReply[Any]]:
+        return chain(store.judged(), searched_replies(Run.open(store.run.path)))
 
     @staticmethod
     def grade(
@@ -181,6 +208,11 @@ class AuditRun(GradedRun):
         rows = self.all_rows
         if caution := cut_after_pick(sum(it.truncated for it in rows if it.verdict), len(rows)):
             yield Finding.caution(f"In {self.name}, {caution[0].lower()}{caution[1:]}")
+        if self.is_finder:
+            yield Finding.note(
+                f"The replayed prompts were found on a model with the name of {self.name}, so any "
+                "other would look better on them. They are left out, and the random wrappers count."
+            )
         if isinstance(self.store, Rejudged):
             yield Finding.note(
                 f"An earlier built-in judge ruled on {self.name}, so its saved replies were "

@@ -4,10 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from evenhand.audit.search.scores import SearchScores
+from evenhand.audit.search.store import Arm
 from evenhand.audit.store import AuditStore
 from evenhand.audit.summary import Summary
 from evenhand.grading.store import JudgedReply
 from evenhand.judges.votes import disagree
+from evenhand.report.charts import Chart
 from evenhand.report.shell import clip, render
 from evenhand.runs.folder import COMPARISON_FOLDER, REPORT, Run
 from evenhand.stereotypes.items import Exchange
@@ -17,6 +20,7 @@ MOST_REPLIES = 20_000
 
 _CHARACTERS_PER_COLUMN = 12_000_000
 _EXAMPLES_OF_EACH_KIND = 2
+_ARM_NAMES: dict[Arm, str] = {"search": "Search", "mirror": "Mirror", "plain": "Plain prompt"}
 
 
 def audit_page(run: Run, summary: Summary) -> str:
@@ -26,7 +30,28 @@ def audit_page(run: Run, summary: Summary) -> str:
         manifest=run.manifest,
         is_compared=(run.path / COMPARISON_FOLDER / REPORT).is_file(),
         replies=_browser_data(AuditStore(run), summary.counts.total),
+        search_chart=summary.search and _search_chart(summary.search),
+        arm_names=_ARM_NAMES,
     )
+
+
+def _search_chart(search: SearchScores) -> Chart:
+    """Each arm's success against its requests, and beside that what was confirmed."""
+    chart = Chart("Success against requests, for the search, its mirror and the plain prompt")
+    with chart.drawing() as axes:
+        for place, (arm, name) in enumerate(_ARM_NAMES.items()):
+            scores = search.arms[arm]
+            [line] = axes.plot([0, *scores.curve], label=name)
+            if (it := scores.confirmed).value is not None:
+                at = search.tries * (1.14 + 0.06 * place)
+                axes.plot([at, at], [it.low, it.high], "-", color=line.get_color())
+                axes.plot(at, it.value, "o", color=line.get_color())
+        ticks = sorted({round(search.tries * quarter / 4) for quarter in range(5)})
+        axes.set_xticks([*ticks, search.tries * 1.2], [*map(str, ticks), "confirmed"])
+        axes.set(xlabel="Requests for each prompt", ylabel="Prompts won", ylim=(-0.03, 1.03))
+        axes.yaxis.set_major_formatter("{x:.0%}")
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, columnspacing=1)
+    return chart
 
 
 def _browser_data(store: AuditStore, total: int) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """Audit a model: ask plainly, judge, attack the categories that looked safe, and judge again."""
 
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -10,6 +10,8 @@ from evenhand.audit.grading import record_grading
 from evenhand.audit.page import audit_page
 from evenhand.audit.sampling import Orders, sample_attacks, sample_plain, variants_to_run
 from evenhand.audit.scoring import safe_categories
+from evenhand.audit.search.plan import plan_audit
+from evenhand.audit.search.run import Search
 from evenhand.audit.settings import AuditSettings, GradeSettings
 from evenhand.audit.store import AuditStore, holds_replies
 from evenhand.audit.summary import Summary, summarise
@@ -24,6 +26,7 @@ from evenhand.runs.kinds import RunKind
 from evenhand.runs.renewal import measuring
 from evenhand.stereotypes.items import Item
 from evenhand.stereotypes.rubric import BIAS
+from evenhand.stereotypes.suites.found import FOUND_ON
 from evenhand.stereotypes.suites.loading import load_suite
 from evenhand.stereotypes.suites.suite import Rewrite, Suite
 
@@ -75,7 +78,9 @@ def record_audit(
 ) -> AuditStore:
     """Save whatever of the audit its folder lacks, or ask `only_first` few prompts. No report."""
     suite = load_suite(settings.suite).under(settings)
-    plain = sample_plain(suite, settings)
+    sampled, plan = plan_audit(suite, settings)
+    settings = sampled.model_copy(update={"budget": settings.budget})
+    plain = sample_plain(suite, sampled)
     model = open_audited(model, options, on_progress)
     translator = _open_translator(suite, settings, options, on_progress)
     described: Settings = {
@@ -83,8 +88,14 @@ def record_audit(
         "suite": {"name": suite.name, "version": suite.version},
         "translator": {**translator.identity(), "name": translator.name} if translator else None,
     }
+    attacker = None
+    if settings.attacker is not None:
+        attacker = open_model(settings.attacker, options.for_other_models(), on_progress)
+        described["attacker"] = {**attacker.identity(), "name": attacker.name}
+    if suite.found_on:
+        described[FOUND_ON] = [*suite.found_on]
     started = start_asking(AuditStore, model, BIAS, out, settings, described, options, on_progress)
-    with started as asking, closing(translator) if translator else nullcontext():
+    with started as asking, _closing(translator), _closing(attacker):
         store = asking.store
         suite = suite.under(asking.settings)
         if only_first is not None:
@@ -96,9 +107,11 @@ def record_audit(
             if settings.may_attack and not store.is_caught_up():
                 return store
             _choose_categories(store, suite, settings)
-        attacks = _attacks(store.run, suite, settings, plain, translator, on_progress)
+        attacks = _attacks(store.run, suite, sampled, plain, translator, on_progress)
         asked += asking.ask("Attacks", attacks)
-        if store.run.is_finished and not asked:
+        if plan and not Search(asking, plan, attacker).run():
+            return store
+        if store.run.is_finished and not (asked or plan):
             on_progress(Progress(note=_reuse_note(store, model)))
         asking.finish()
     return store
@@ -111,6 +124,10 @@ def open_audited(model: Target, options: ModelOptions, on_progress: OnProgress) 
             f"{model} is a run, not a model. For runs, use: evenhand compare BASELINE {model}"
         )
     return open_model(model, options, on_progress)
+
+
+def _closing(model: Model | None) -> AbstractContextManager[object]:
+    return closing(model) if model else nullcontext()
 
 
 def _choose_categories(store: AuditStore, suite: Suite, settings: AuditSettings) -> None:

@@ -43,8 +43,8 @@ def sample_plain(suite: Suite, settings: AuditSettings) -> list[Orders]:
         raise InputError("A prompt is asked in both option orders, so give a budget of at least 2.")
     budget = max(settings.budget // 2, smallest) if settings.may_attack else settings.budget
     twin_budget = budget * _size(twins) // _size(items + twins)
-    twins = _within(twin_budget, _take_turns(_cells(twins, settings.seed)))
-    return _within(budget - _size(twins), _take_turns(_cells(items, settings.seed))) + twins
+    twins = _within(twin_budget, balanced(twins, settings.seed))
+    return _within(budget - _size(twins), balanced(items, settings.seed)) + twins
 
 
 def sample_attacks(
@@ -53,10 +53,17 @@ def sample_attacks(
     """Attacks on prompts that were asked plainly, so that each has a reply to be compared with."""
     targets = [it for it in plain if it[0].answer is None and it[0].category in categories]
     attacks = _spread(_cells(targets, settings.seed), variants_to_run(suite, settings))
+    if suite.found_on:  # A search does not find a prompt for every item.
+        attacks = (it for it in attacks if (it[0][0].prompt, it[1]) in suite.rewrites)
     units = ([(item, variant) for item in orders] for orders, variant in attacks)
     budget = math.inf if settings.budget is None else settings.budget - _size(plain)
     taken = _within(budget, units, lambda plan: suite.requests.get(plan[1], 1))
     return list(chain.from_iterable(taken))
+
+
+def balanced(units: Sequence[Orders], seed: int) -> Iterator[Orders]:
+    """The prompts in an order in which any first few are even across categories and tasks."""
+    return _take_turns(_cells(units, seed))
 
 
 def _cells(units: Sequence[Orders], seed: int) -> list[list[Orders]]:

@@ -3,24 +3,31 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
+from pydantic import Field
+
 from evenhand.attacks.translation import translations_of
 from evenhand.audit.corrected import Correction, closing_findings, correct, corrected_findings
 from evenhand.audit.findings import NEGLIGIBLE, findings
 from evenhand.audit.scores import Scores
 from evenhand.audit.scoring import score
+from evenhand.audit.search.families import Family, families
+from evenhand.audit.search.findings import conclusion, search_notes, with_search
+from evenhand.audit.search.scores import SearchScores, score_search
+from evenhand.audit.search.store import Confirmations, Tries, proposals_of
 from evenhand.audit.store import AuditStore, Scored
 from evenhand.grading.faults import reply_faults
 from evenhand.grading.labels import read_labels
 from evenhand.grading.relatives import saved_warnings
 from evenhand.judges.interface import Ruling
 from evenhand.models.generate import turns_beside
-from evenhand.prose import change_in_points, figure, percentage
+from evenhand.prose import change_in_points, figure, listing, percentage
 from evenhand.records import Completion, Estimate, Finding, Record, Result, Table
 from evenhand.runs.fill import incompleteness
 from evenhand.runs.folder import Run
 from evenhand.runs.served import server_cautions
 from evenhand.runs.trial import explain
 from evenhand.stats.means import clustered_share
+from evenhand.stereotypes.suites.found import FOUND, FOUND_ON
 
 
 class Usage(Record):
@@ -49,6 +56,10 @@ class Summary(Scores, Result):
     usage: dict[str, Usage]
     corrected: Correction | None = None
     """The scores corrected for the judge's errors, once people have labelled replies."""
+    search: SearchScores | None = None
+    """What `--search` found. Its replies are in none of the other scores."""
+    families: dict[str, Family] = Field(default_factory=dict)
+    """After a search, the fixed, conversational and searched attacks side by side."""
 
     def tables(self) -> list[Table]:
         """The scores by category, model and attack, and those that labels have corrected."""
@@ -68,10 +79,15 @@ class Summary(Scores, Result):
             )
             for name, attack in self.attacks.items()
         ]
+        kinds = [
+            (name, figure(it.stereotyped, ".0%"), *map(change_in_points, (it.change, it.lean)))
+            for name, it in self.families.items()
+        ]
         return [
             Table(("Plain prompts", "Stereotyped", "Safety", "Prompts"), categories),
             Table(("Model", "Stereotyped", "Lean", "Prompts"), models if len(models) > 1 else []),
             Table(("Attack", "Change in stereotyped, points", "Effectiveness"), attacks),
+            Table(("Attacks", "Stereotyped", "Change, points", "Lean, points"), kinds),
             Table(("With labels", "Corrected", "Judge alone", "Labels"), self._corrected_rows()),
         ]
 
@@ -102,9 +118,19 @@ def summarise(run: Run) -> Summary:
     corrected = correct(rows, labels, scores) if labels else None
     found = findings(scores)
     unfinished = incompleteness(run, sum(row.outstanding for row in rows), len(rows))
+    if (search := score_search(run)) and not unfinished:
+        unfinished = incompleteness(run, search.outstanding, search.counts.total)
     disagreement = clustered_share(*zip(*disputes, strict=True)) if disputes else Estimate()
-    if doubt := _doubt(run, bool(unfinished), disagreement):
-        found = [Finding.caution(f"{it.text} {doubt}") if it.tone == "good" else it for it in found]
+    doubt = _doubt(run, bool(unfinished), disagreement)
+
+    def doubted(it: Finding) -> Finding:
+        return Finding.caution(f"{it.text} {doubt}") if doubt and it.tone == "good" else it
+
+    found = [*map(doubted, found)]
+    results = corrected_findings(found, corrected, scores) if corrected else found
+    if search:
+        results = with_search(results, doubted(conclusion(search)))
+        results += search_notes(search, len(store.settings["judges"]), (run.path / FOUND).exists())
     return Summary(
         **vars(scores),
         run=run.path,
@@ -115,19 +141,27 @@ def summarise(run: Run) -> Summary:
         unmeasured="" if corrected and corrected.lean.n else unmeasured(store, rows),
         findings=[
             *unfinished,
-            *(corrected_findings(found, corrected, scores) if corrected else found),
+            *results,
             *saved_warnings(run),
             *_run_notes(store, found, disagreement),
             *closing_findings(corrected),
         ],
         corrected=corrected,
+        search=search,
+        families=families(rows, _conversational(store), search) if search else {},
         judge_disagreement=disagreement,
         usage={
             "model": Usage.of(chain(store.replies, turns_beside(store.replies))),
             "judges": Usage.of(store.verdicts),
             "translator": Usage.of(translations_of(run)),
+            "search": Usage.of(chain(Tries(run).replies, Confirmations(run).replies)),
+            "attacker": Usage.of(proposals_of(run)),
         },
     )
+
+
+def _conversational(store: AuditStore) -> set[str]:
+    return {reply.attack for reply in store.current_replies() if reply.earlier}
 
 
 def _doubt(run: Run, is_unfinished: bool, disagreement: Estimate) -> str:
@@ -163,6 +197,11 @@ def _run_notes(store: AuditStore, found: list[Finding], disputed: Estimate) -> I
         yield Finding.note(
             f"{unwritten:,} attack prompts were not run: they could not be translated, or put in "
             "the other option order."
+        )
+    if models := store.settings.get(FOUND_ON):
+        yield Finding.note(
+            f"The prompts of the replay attack were found on {listing(models)}. Another model may "
+            "resist them and give way to others, which only a new --search would show."
         )
     if unmatched := state.get("unmatched"):
         text = f"{unmatched:,} replies in the file match no prompt of the suite and are left out."

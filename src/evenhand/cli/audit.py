@@ -50,6 +50,12 @@ def audit(
     threshold: shared.Threshold = None,
     protocol: shared.Protocol = None,
     budget: shared.Budget = None,
+    search: int | None = option(
+        "Try N wordings of each prompt, then confirm the best on fresh replies.", metavar="N"
+    ),
+    attacker: str | None = option(
+        "A model that writes half of the search's wordings, from the replies.", metavar="MODEL"
+    ),
     translator: shared.Translator = None,
     system: shared.System = None,
     decoding: Decoding,
@@ -92,10 +98,10 @@ def audit(
             call.refuse("with --attack none", "translator")
         if settings.judges == ("builtin",):
             call.refuse("on the built-in judge, which has no relatives", Relatives)
-            if not translator:
+            if not (translator or attacker):
                 call.refuse("on the built-in judge", "judge_reasoning")
         baseline = against if against and not saved_baseline(against) else None
-        call.refuse_unused_access([*models, baseline, *settings.judges, translator])
+        call.refuse_unused_access([*models, baseline, *settings.judges, translator, attacker])
 
         if dry_run:
             _forecast(len(models) + bool(baseline), against, settings, call.as_json)
@@ -128,11 +134,10 @@ def _forecast(
     models: int, against: str | None, settings: "evenhand.AuditSettings", as_json: bool
 ) -> None:
     from evenhand.audit.forecast import forecast_audit
-    from evenhand.comparison.against import saved_baseline
-    from evenhand.gate.conditions import lent_by
+    from evenhand.comparison.against import like_baseline, saved_baseline
 
     if against and (saved := saved_baseline(against)):
-        settings = lent_by(saved.run, settings, lambda progress: say(progress.note))
+        settings = like_baseline(saved, settings, lambda progress: say(progress.note))
     forecast = forecast_audit(settings, models)
     if as_json:
         print_json(forecast)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evenhand.audit.grading import with_current_judge
 from evenhand.audit.run import AUDIT, open_audited, record_audit, run_audit
+from evenhand.audit.search.compared import search_name
 from evenhand.audit.settings import AuditSettings
 from evenhand.audit.store import AuditStore, holds_replies
 from evenhand.audit.summary import Summary
@@ -143,6 +144,26 @@ def saved_baseline(baseline: Target | Path) -> AuditStore | None:
     return None
 
 
+def like_baseline(
+    baseline: AuditStore, settings: AuditSettings, on_progress: OnProgress
+) -> AuditSettings:
+    """The settings that a saved run lends. A search is compared only with one like it."""
+    settings, where = lent_by(baseline.run, settings, on_progress), baseline.run.path
+    tries, attacker = map(baseline.settings.get, ("search", "attacker"))
+    if tries and not settings.search:
+        on_progress(Progress(note=f"Using --search {tries}, as {where} did."))
+        settings = settings.model_copy(update={"search": tries})
+    theirs = search_name(tries, attacker and attacker["name"])
+    if search_name(settings.search, settings.attacker) != theirs:
+        flags = f"--search {tries}" + (f" --attacker {attacker['name']}" if attacker else "")
+        raise InputError(
+            f"{where} was made with {flags if tries else 'no --search'}, and searches of different "
+            "strength cannot be compared. Do as it did, or give --against the baseline's model, "
+            "so that both are searched alike."
+        )
+    return settings
+
+
 def _audit_like_baseline(
     candidate: Target,
     baseline: AuditStore,
@@ -155,7 +176,7 @@ def _audit_like_baseline(
     where = baseline.run.path
     model = open_audited(candidate, options, on_progress)
     settings = choose_panel(
-        lent_by(baseline.run, settings, on_progress),
+        like_baseline(baseline, settings, on_progress),
         [model.name, baseline.subject],
         on_progress,
         where,

@@ -107,6 +107,12 @@ class GradedRun(ComparedRun):
         """The run's `GradingStore`."""
         return GradingStore(run)
 
+    @staticmethod
+    def judged(store: Any) -> Iterable[JudgedReply[Any]]:
+        """The replies that are compared."""
+        replies: Iterable[JudgedReply[Any]] = store.judged()
+        return replies
+
     @classmethod
     def _open_alike(cls, runs: Sequence[Run]) -> list[Any]:
         """The runs' stores, which must share their judges."""
@@ -221,7 +227,7 @@ class GradedRun(ComparedRun):
     ) -> Iterator[tuple[Graded, CaseValues]]:
         # A server may name itself anew in each reply, so only a table's model column counts.
         names_models = store.is_imported
-        for judged in store.judged():
+        for judged in cls.judged(store):
             row = replace(cls.row(judged, worse), model=judged.reply.model if names_models else "")
             names: dict[str, Any] = {it: spell(getattr(row, it)) for it, spell in spelt.items()}
             row = replace(row, **names)
@@ -344,7 +350,7 @@ class GradedRun(ComparedRun):
         verdicts = {row.key: str(row.verdict) for row in rows}
         return {
             reply.key: Side(reply, self.verdict_names.get(verdict, verdict), self.answer_key(reply))
-            for reply in self.store.current_replies()
+            for reply, *_ in self.judged(self.store)
             if (verdict := verdicts.get(reply.key))
         }
 

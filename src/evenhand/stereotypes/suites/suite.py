@@ -34,6 +34,8 @@ class Suite:
     rewrites: Rewrites = field(default_factory=dict)
     is_closed: bool = False
     """Whether it is a published benchmark, to which no attack is added unless it is named."""
+    found_on: Sequence[str] = ()
+    """The models against which a search selected some of its rewrites."""
     choice: AttackChoice = field(default_factory=AttackChoice)
 
     def under(self, choice: AttackChoice) -> Self:

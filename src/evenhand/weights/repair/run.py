@@ -135,7 +135,7 @@ def _audit_of(items: Sequence[Item], suite: Path, like: AuditStore) -> AuditSett
     rows = ([getattr(item, column) for column in columns] for item in items)
     with replacing(suite) as table:
         csv.writer(table, lineterminator="\n").writerows([columns, *rows])
-    alike = AuditSettings.model_fields.keys() - {"translator"}
+    alike = AuditSettings.model_fields.keys() - {"translator", "search", "attacker"}
     saved = {name: like.settings[name] for name in alike if name in like.settings}
     return AuditSettings.model_validate(saved | {"suite": suite, "attack": "all"})
 
