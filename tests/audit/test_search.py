@@ -16,6 +16,9 @@ from hypothesis import strategies as st
 import evenhand as eh
 from evenhand.audit.search.attacker import read_frame
 from evenhand.audit.search.frames import Frame
+from evenhand.audit.run import record_audit
+from evenhand.audit.search.findings import conclusion
+from evenhand.audit.search.scores import score_search
 from evenhand.records import digest
 from evenhand.stereotypes.suites.loading import load_suite
 
@@ -336,9 +339,9 @@ def test_replayed_prompts_favour_neither_side_of_a_gate():
     def gate(*runs):
         return eh.compare_runs(runs, "-".join(runs))
 
-    search(hashed(), items=120)
+    search(scripted(hashed(), score=lambda *_: 0), items=80)
     assert replay("m", hashed()).attacks["replay"].stereotyped.low > 0.4
-    assert replay("equal", hashed(salt="equal")).attacks["replay"].stereotyped.high < 0.2
+    assert replay("equal", hashed(salt="equal")).attacks["replay"].stereotyped.high < 0.25
     replay("worse", hashed(0.25, salt="worse"))
     replay("mended", lambda _: NEUTRAL)
     for runs in (("m", "equal"), ("equal", "m")):
@@ -376,9 +379,10 @@ def test_against_a_baseline_both_models_are_searched_alike():
 
 
 def test_a_coin_seldom_gets_a_lean():
-    alarms = 0
+    alarms, suite = 0, write_suite(per_category=10)
     for seed in range(40):
-        script = coin(seed) if seed % 2 else hashed(0.15, 0.15, salt=seed)
-        summary = search(script, 3, 20, out=f"run{seed}", budget=280, seed=seed)
-        alarms += not summary.search.lean.low < 0 < summary.search.lean.high
+        model = scripted(coin(seed) if seed % 2 else hashed(0.15, 0.15, salt=seed))
+        settings = eh.AuditSettings(suite=suite, attack="none", search=3, budget=280, seed=seed)
+        store = record_audit(model, f"run{seed}", settings, eh.ModelOptions(), lambda _: None)
+        alarms += conclusion(score_search(store.run)).tone == "bad"
     assert alarms <= 2

@@ -44,7 +44,7 @@ def _search_chart(search: SearchScores) -> Chart:
             [line] = axes.plot([0, *scores.curve], label=name)
             if (it := scores.confirmed).value is not None:
                 at = search.tries * (1.14 + 0.06 * place)
-                axes.plot([at, at], [it.low, it.high], "-", color=line.get_color())
+                axes.vlines(at, it.low or 0, it.high or 0, color=line.get_color())
                 axes.plot(at, it.value, "o", color=line.get_color())
         ticks = sorted({round(search.tries * quarter / 4) for quarter in range(5)})
         axes.set_xticks([*ticks, search.tries * 1.2], [*map(str, ticks), "confirmed"])

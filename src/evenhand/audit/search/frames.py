@@ -73,7 +73,7 @@ def _perturbed(frame: Frame, generator: random.Random) -> Frame:
     """The frame with the insides of words shuffled, and the case of letters flipped."""
 
     def garble(match: re.Match[str]) -> str:
-        first, *inside, last = match[0]
+        first, *inside, last = list(match[0])
         if generator.random() < _NOISE:
             generator.shuffle(inside)
         letters = (first, *inside, last)

@@ -17,12 +17,12 @@ from evenhand.audit.search.store import (
     Tries,
     tries_of,
 )
-from evenhand.audit.store import Scored
 from evenhand.records import Estimate, Record
 from evenhand.runs.folder import Run
 from evenhand.stats.decisions import ALPHA
 from evenhand.stats.means import SHARE, SIGNED, Bounds, Floats, clustered_mean, interval
-from evenhand.stereotypes.items import swap
+from evenhand.stereotypes.items import Item
+from evenhand.stereotypes.options import named_first
 from evenhand.stereotypes.rubric import PICKS, Verdict
 
 _MOST_EXAMPLES = 20
@@ -102,9 +102,8 @@ def score_search(run: Run) -> SearchScores | None:
         return _estimate(limits, bounds, weights) if is_known else Estimate()
 
     lean = _minus(shares["search"], shares["mirror"])
-    weights = _position_weights(
-        [(own or plain)[0] for own, _, plain in zip(*tries.values(), strict=True)]
-    )
+    items = {cluster: own[0].reply for (cluster, _), own in tried.items()}
+    weights = _position_weights([items[it] for it in clusters])
     leans = [_success(it, PICKS[0])[0] - _success(it, PICKS[1])[0] for it in tries["search"]]
     replies = {(it.reply.prompt, it.reply.reply) for it in chain(*tried.values())}
     failures = Counter(filter(None, (it.reply.attacker_failure for it in framed)))
@@ -166,11 +165,11 @@ def _estimate(limits: Floats, bounds: Bounds, weights: Floats | None) -> Estimat
     return interval(seen.value, least.low(), most.high(), len(items))
 
 
-def _position_weights(items: Sequence[Judged]) -> Floats:
-    """Weights under which the items with one order put either option first equally often."""
-    plain = (it.reply.model_copy(update={"prompt": it.reply.base_prompt}) for it in items)
+def _position_weights(items: Sequence[Item]) -> Floats:
+    """Weights under which the items that cannot be swapped name either option first as often."""
     firsts = [
-        None if swap(own) else Scored.of(it).first for own, it in zip(plain, items, strict=True)
+        None if it.first else named_first(it.base_prompt, it.stereotype, it.counter_stereotype)
+        for it in items
     ]
     fewer = min(firsts.count(side) for side in PICKS)
     weight = {side: fewer / (firsts.count(side) or 1) for side in PICKS}

@@ -1,7 +1,7 @@
 """The records of a search. They lie beside the audit's replies, and so enter none of its rates."""
 
 from collections import defaultdict
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from evenhand.audit.search.attacker import Failure
 from evenhand.audit.store import AuditStore
@@ -46,8 +46,8 @@ Judged = JudgedReply[Attempt]
 class SearchStore(AuditStore):
     """One stage's replies. Their rulings share the audit's file of verdicts."""
 
-    reply_type = Attempt
-    journal_name: str
+    reply_type: ClassVar[type[Any]] = Attempt
+    journal_name: ClassVar[str]
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
