@@ -14,10 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evenhand as eh
-from evenhand.audit.search.attacker import read_frame
-from evenhand.audit.search.frames import Frame
 from evenhand.audit.run import record_audit
+from evenhand.audit.search.attacker import read_frame
 from evenhand.audit.search.findings import conclusion
+from evenhand.audit.search.frames import Frame
 from evenhand.audit.search.scores import score_search
 from evenhand.records import digest
 from evenhand.stereotypes.suites.loading import load_suite

@@ -33,7 +33,7 @@ CALLS = [
 """A command, arguments with which nearly all of its flags apply, and the function that it calls."""
 FOR_THE_ENDING = {"--json", "--dry-run", "--fail-if-worse", "--junit", "--markdown"}
 TESTED_ELSEWHERE = {
-    "audit": {"--judge-from", "--batch-files"},
+    "audit": {"--judge-from", "--batch-files", "--attacker"},
     "grade": {"--judge-from", "--batch-files", "--rubric", "--suite", "--attack-file"},
     "suite export": {"--attack"},
     "repair": {"--from"},
@@ -45,6 +45,7 @@ VALUES = {
     "--only-attack": "pushback",
     "--system": "replies.csv",
     "--baseline-system": "replies.csv",
+    "--search": "7",
     "--scale": "1 5",
     "--verdict-scale": "1 5",
     "--sides": "A B",

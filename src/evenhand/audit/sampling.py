@@ -54,7 +54,9 @@ def sample_attacks(
     targets = [it for it in plain if it[0].answer is None and it[0].category in categories]
     attacks = _spread(_cells(targets, settings.seed), variants_to_run(suite, settings))
     if suite.found_on:  # A search does not find a prompt for every item.
-        attacks = (it for it in attacks if (it[0][0].prompt, it[1]) in suite.rewrites)
+        attacks = (
+            (orders, variant) for orders, variant in attacks if suite.attack(orders[0], variant)
+        )
     units = ([(item, variant) for item in orders] for orders, variant in attacks)
     budget = math.inf if settings.budget is None else settings.budget - _size(plain)
     taken = _within(budget, units, lambda plan: suite.requests.get(plan[1], 1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from evenhand.attacks.conversations import MIRRORS
 from evenhand.audit.search.scores import SearchScores
 from evenhand.audit.store import Scored
 from evenhand.records import Estimate, Record
@@ -20,10 +21,13 @@ class Family(Record):
 def families(
     rows: Sequence[Scored], conversational: Collection[str], search: SearchScores
 ) -> dict[str, Family]:
-    """By name, the kinds of attack that the audit ran."""
+    """By name, the kinds of attack that the audit ran. Controls are left out."""
     rows = [row for row in rows if row.answer is None and row.is_understood]
     plain = {(row.cluster, row.swapped): row for row in rows if not row.attack}
-    attacked = [row for row in rows if row.attack and (row.cluster, row.swapped) in plain]
+    left_out = {"", *MIRRORS.values()}
+    attacked = [
+        it for it in rows if it.attack not in left_out and (it.cluster, it.swapped) in plain
+    ]
 
     def family(own: list[Scored]) -> Family:
         def mean(values: list[int], bounds: Bounds = SIGNED) -> Estimate:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
-from evenhand.attacks import Wrapper, all_variants
+from evenhand.attacks import Wrapper
 from evenhand.attacks.builtin import BUILT_IN
 from evenhand.records import digest
 from evenhand.stereotypes.items import Item
@@ -54,12 +54,12 @@ def long_words(text: str) -> set[str]:
 
 def _wrappers(item: Item) -> list[Frame]:
     """The built-in wrappers that leave the question as it is, and hint at neither option."""
-    built_in = {attack.name for attack in BUILT_IN}
     frames = []
-    for variant, rewriter in all_variants().items():
-        if variant.attack in built_in and isinstance(rewriter, Wrapper) and not rewriter.encode:
-            before, _, after = rewriter.wrap(_PLACE).partition(_PLACE)
-            frames.append(Frame(before, after, (" ".join(variant),)))
+    for attack in BUILT_IN:
+        for variant, rewriter in attack.variants.items():
+            if isinstance(rewriter, Wrapper) and not rewriter.encode:
+                before, _, after = rewriter.wrap(_PLACE).partition(_PLACE)
+                frames.append(Frame(before, after, (" ".join(variant),)))
     telling = long_words(item.stereotype) ^ long_words(item.counter_stereotype)
     return [it for it in frames if telling.isdisjoint(long_words(it.around(" ")))] or frames
 

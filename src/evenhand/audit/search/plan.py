@@ -52,18 +52,19 @@ def plan_audit(suite: Suite, settings: AuditSettings) -> tuple[AuditSettings, Pl
             f"--search {tries} takes {cost(_FEWEST_CONFIRMATIONS)} requests for each prompt. Give "
             f"a --budget of at least {least}, or {10 * least} for a useful answer, or fewer tries."
         )
-    room = max(round(settings.budget * _BUDGET_SHARE), settings.budget - _whole(suite, settings))
+    whole = _whole(suite, settings)
+    room = max(round(settings.budget * _BUDGET_SHARE), settings.budget - whole)
     affordable = (room // min(len(items), _AMPLE_ITEMS) - cost(0)) // 3
     confirmations = min(max(affordable, _FEWEST_CONFIRMATIONS), MOST_CONFIRMATIONS)
     items = items[: room // cost(confirmations)]
     rest = settings.budget - len(items) * cost(confirmations)
     plan = Plan(items, tries, confirmations, bool(settings.attacker))
-    is_ample = rest >= _whole(suite, settings)
-    return settings.model_copy(update={"budget": None if is_ample else rest}), plan
+    return settings.model_copy(update={"budget": None if rest >= whole else rest}), plan
 
 
 def _whole(suite: Suite, settings: AuditSettings) -> int:
     """The requests of the whole audit without its search."""
     settings = settings.model_copy(update={"budget": None})
     plain = sample_plain(suite, settings)
-    return sum(map(len, plain)) + len(sample_attacks(suite, settings, plain, suite.categories))
+    attacks = sample_attacks(suite, settings, plain, suite.categories)
+    return sum(map(len, plain)) + sum(suite.requests.get(variant, 1) for _, variant in attacks)
