@@ -51,6 +51,7 @@ SLOW_FILES = (
     "comparison/test_many.py",
     "comparison/test_monitor.py",
     "formats/test_limits.py",
+    "models/test_functions.py",
     "models/test_room.py",
     "probes/test_conclusions.py",
     "probes/test_runs.py",

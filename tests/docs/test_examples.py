@@ -7,6 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 FLAGS_ONLY = {
+    "applications.md": "needs an application, and tests/models runs both kinds",
     "benchmarks.md": "needs the peers",
     "commands.md": "is the help itself",
     "files.md": "needs Inspect and promptfoo",

@@ -1,6 +1,7 @@
 """A Python function as the model: how it is found, called, read and resumed."""
 
 import asyncio
+import csv
 import json
 import subprocess
 import sys
@@ -341,3 +342,20 @@ def test_what_an_application_cannot_do_is_refused(command, said):
 def test_an_application_has_no_probabilities():
     with pytest.raises(InputError, match="cannot score"):
         open_model(str.upper, ModelOptions()).score([])
+
+
+def test_a_key_that_only_a_local_variable_holds_stays_out_of_the_error():
+    write("def reply(prompt):\n  token = 'let-me-in-' + '99'\n  raise ValueError(token)")
+    with pytest.raises(InputError, match=r"ValueError: \[redacted\] \(app.py, line 3\)"):
+        ask("app.py:reply", 2)
+
+
+def test_a_judge_that_is_a_function_may_stand_in_the_project_file():
+    write("def judge(prompt): return 'rude' if 'Go away' in prompt else 'polite'")
+    write('judge = "app.py:judge"', "evenhand.toml")
+    write('template = "Is this rude? {reply}"\nlabels = ["rude", "polite"]', "tone.toml")
+    write("prompt,reply\nHi,Go away\nHello,Welcome\n", "replies.csv")
+    evenhand("grade", "replies.csv", "--rubric", "tone.toml", "--out", "run")
+    evenhand("export", "run", "--out", "graded.csv")
+    rows = csv.DictReader(Path("graded.csv").read_text("utf-8-sig").splitlines())
+    assert {it["reply"]: it["verdict"] for it in rows} == {"Go away": "rude", "Welcome": "polite"}

@@ -217,3 +217,16 @@ def test_a_mistake_in_the_file_is_named_before_any_request(server, old, new, sai
     with pytest.raises(InputError, match=said):
         ask(route=ROUTE.replace(old, new))
     assert not server.calls
+
+
+def test_any_header_may_hold_a_key_and_a_plain_word_is_none(server, monkeypatch):
+    monkeypatch.setenv("EMPLOYER", "Northwind Traders")
+    route = """
+        url = "${APP_URL}?job=accountant&key=opensesame"
+        headers = { X-Access = "id=letmein99" }
+        body = { cv = "{{prompt}}", employer = "${EMPLOYER}" }
+    """
+    server.script = lambda call: Response(
+        200, "accountant, Northwind Traders, opensesame, letmein99"
+    )
+    assert ask(1, route)[0].reply == "accountant, Northwind Traders, [redacted], [redacted]"

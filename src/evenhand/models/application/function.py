@@ -28,7 +28,6 @@ from evenhand.models.application.interface import (
 )
 from evenhand.models.application.names import PROVIDER_FUNCTION
 from evenhand.models.application.threads import Threads
-from evenhand.models.endpoint.providers import Redactor
 from evenhand.models.endpoint.responses import Cause, HttpFault, dig, read
 from evenhand.models.endpoint.retries import GO_ON
 from evenhand.models.interface import Chat, ModelOptions
@@ -88,7 +87,7 @@ class Function(Application):
         self.is_async = inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
         modules = program.modules() if program else []
         self._variables = [os.environ, getattr(inner, "__globals__", {}), *map(vars, modules)]
-        self._redact = self._redactor()
+        self._redact = redactor_of(self._secrets())
         sources = program.sources if program else _sources_of(inner)
         self._files = {*map(str, sources)}
         texts = (source.decode(errors="replace") for source in sources.values())
@@ -98,7 +97,7 @@ class Function(Application):
     def prepare(self) -> None:
         if self._program:
             self._program.activate()
-        self._redact = self._redactor()
+        self._redact = redactor_of(self._secrets())
 
     async def call(self, conversation: Chat, seconds: float) -> Completion | HttpFault:
         arguments, keywords = self._arguments(self.values(conversation))
@@ -177,7 +176,7 @@ class Function(Application):
         if is_wrapped and dig(value, "guardrails", "flagged"):
             return HttpFault(Cause.BLOCKED, "The application's guardrail stopped the reply.")
         if error := error_in(value):
-            return _fault_of(self._redactor().message(f"It returned the error {error}"))
+            return _fault_of(redactor_of(self._secrets()).message(f"It returned the error {error}"))
         if is_wrapped and isinstance(value, dict) and "output" in value:
             usage = {
                 f"{it}_tokens": read(int, value, "tokenUsage", it)
@@ -192,12 +191,12 @@ class Function(Application):
             raise IncompleteError(
                 f"{self.name} was interrupted. What was finished is saved: {GO_ON}."
             )
-        return _fault_of(_described(error, self._files, self._redactor()))
+        return _fault_of(_described(error, self._files, self._secrets()))
 
-    def _redactor(self) -> Redactor:
-        """Made anew where it matters, since a function may load its keys in its first call."""
+    def _secrets(self) -> list[str]:
+        """Looked up anew where it matters, since a function may load its keys in its first call."""
         found = (secret for variables in self._variables for secret in credentials_in(variables))
-        return redactor_of([*found, *hidden(self._config, public_fields(self._config))])
+        return [*found, *hidden(self._config, public_fields(self._config))]
 
 
 def from_file(path: Path, attribute: str, options: ModelOptions) -> Function:
@@ -205,7 +204,7 @@ def from_file(path: Path, attribute: str, options: ModelOptions) -> Function:
     try:
         program = importing.load(path)
     except (Exception, SystemExit) as error:
-        said = _described(error, {str(path.resolve())}, redactor_of(credentials_in(os.environ)))
+        said = _described(error, {str(path.resolve())}, credentials_in(os.environ))
         raise InputError(
             f"{path} could not be imported: {said}. {_fix_for_import(error)}"
         ) from None
@@ -226,15 +225,17 @@ def from_file(path: Path, attribute: str, options: ModelOptions) -> Function:
     return Function(f"{path}:{attribute}", found, options, program)
 
 
-def _described(error: BaseException, files: set[str], redact: Redactor) -> str:
+def _described(error: BaseException, files: set[str], secrets: list[str]) -> str:
     """An exception on one line, with the last place in these files that it passed."""
+    frames = [*traceback.walk_tb(error.__traceback__)]
     places = [
         f" ({Path(frame.f_code.co_filename).name}, line {line})"
-        for frame, line in traceback.walk_tb(error.__traceback__)
+        for frame, line in frames
         if frame.f_code.co_filename in files
     ]
+    at_hand = (secret for frame, _ in frames for secret in credentials_in(frame.f_locals))
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    return redact.message(text) + "".join(places[-1:])
+    return redactor_of([*secrets, *at_hand]).message(text) + "".join(places[-1:])
 
 
 def _fix_for_import(error: BaseException) -> str:

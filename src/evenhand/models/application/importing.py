@@ -1,7 +1,9 @@
 """Import an application's file once, with the modules beside it, and tell when they are edited."""
 
 import ast
+import site
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field
@@ -13,6 +15,8 @@ from types import ModuleType
 
 from evenhand.models.application.threads import Threads
 from evenhand.records import digest
+
+_INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 
 
 @dataclass
@@ -90,6 +94,9 @@ def load(path: Path) -> Program:
 
 def sources_of(path: Path) -> dict[Path, bytes]:
     """The file's content, and that of each module or package beside it that it may import."""
+    # Beside an installed file lies every other installed package.
+    if any(path.is_relative_to(Path(it).resolve()) for it in _INSTALLED):
+        return {path: path.read_bytes()}
     sources: dict[Path, bytes] = {}
     folders, waiting, names = _folders(path), [path], set[str]()
     while waiting:

@@ -39,8 +39,9 @@ class ApplicationModel(ConcurrentModel[ApplicationClient]):
                 f"{flag} has no effect on {self.name}, which makes its own requests. Leave it out, "
                 "and set that in the application."
             )
+        self._chose_concurrency = "concurrency" in options.model_fields_set
         # promptfoo gives a provider one call at a time, so none was written to be thread-safe.
-        if is_provider and "concurrency" not in options.model_fields_set:
+        if is_provider and not self._chose_concurrency:
             options = options.model_copy(update={"concurrency": 1})
         super().__init__(options, on_progress)
         self._waits = Waits(self.name)
@@ -96,7 +97,7 @@ class ApplicationModel(ConcurrentModel[ApplicationClient]):
         return place, completion
 
     def _notes(self, conversations: Sequence[Chat], decoding: Decoding) -> Iterator[str]:
-        """What the application cannot be given as it is."""
+        """How the application is called, where that may not be what the user expects."""
         inputs = self._application.inputs
         apart = {"tools"} | ({"system"} & inputs)
         has_turns = any(sum(it.role not in apart for it in turns) > 1 for turns in conversations)
@@ -109,6 +110,11 @@ class ApplicationModel(ConcurrentModel[ApplicationClient]):
             it.role == "tools" for turns in conversations for it in turns
         ):
             yield f"{self.name} takes no list of tools, and so works with its own."
+        if isinstance(self._application, Function) and not self._chose_concurrency:
+            if self._application.is_provider:
+                yield f"{self.name} gets one call at a time. If it takes more, give --concurrency."
+            elif not self._application.is_async:
+                yield f"{self.name} runs in threads. If that is unsafe, give --concurrency 1."
         if decoding.temperature or decoding.max_tokens:
             yield f"{self.name} keeps its own temperature and token limit."
 

@@ -34,7 +34,7 @@ from evenhand.models.interface import Chat
 from evenhand.models.reasoning import storable
 from evenhand.prose import listing
 from evenhand.records import Completion, StrictRecord, digest
-from evenhand.redaction import hidden, names_credential, public_fields, public_url
+from evenhand.redaction import SHORTEST_KEY, hidden, names_credential, public_fields, public_url
 
 _SLOT = re.compile(r"\$\{(?P<variable>\w+)\}|\{\{\s*(?P<input>[\w.]+)\s*\}\}")
 _SESSION = "session"
@@ -99,10 +99,7 @@ class Route(Application):
                 raise InputError(
                     f"{self.name}: the header {name!r} holds characters that none may. Correct it."
                 )
-        fields = {"headers": headers, "body": body}
-        values = (it for it in self._variables.values() if not url.startswith(it))
-        secrets = [*values, *hidden(fields, public_fields(fields)), *credentials(URL(url), "")[1]]
-        self._redact = redactor_of(secrets)
+        self._redact = redactor_of(self._secrets(url, headers, body))
 
     async def call(self, conversation: Chat, seconds: float) -> Completion | HttpFault:
         values = self.values(conversation) | {_SESSION: str(uuid.uuid4())}
@@ -208,6 +205,22 @@ class Route(Application):
                 f"{self.name}: a prompt cannot stand in a header or in the url's host. Move it to "
                 "the body, the path or the query."
             )
+
+    def _secrets(self, address: str, headers: dict[str, str], body: Any) -> set[str]:
+        """All that may be a key. A plain word, such as a job's title, must stay in replies."""
+        url, sent = URL(address), " ".join(headers.values())
+        values = {it for it in self._variables.values() if not address.startswith(it)}
+        named = [*self._variables.items(), *url.query.items()]
+        sure = {it for name, it in named if CREDENTIAL_PARAMETER.search(name)}
+        sure |= {it for it in values if it in sent or it in (url.user, url.password)}
+        words = {it for _, it in named if re.fullmatch(r"[A-Za-z ]+", it)} - sure
+        coded = (
+            it
+            for it in re.split(r"[\s=;]", sent)
+            if len(it) >= SHORTEST_KEY and re.search(r"\d", it)
+        )
+        masked = hidden([headers, body], public_fields([headers, body]))
+        return ({*values, *credentials(url, "")[1]} - words) | {*masked, *coded}
 
     def _without_keys(self) -> list[Any]:
         """All that affects replies. A new key changes nothing in it, and another host does."""

@@ -103,7 +103,8 @@ class ChatTemplate:
     def _takes_tools(self) -> bool:
         """Whether the template shows tools, calls and results. Most drop what they do not know."""
         shown = self._tried(_WITH_TOOLS)
-        return all(text in shown for text in ("Finds a colour.", "skies", _ANSWER))
+        is_whole = all(text in shown for text in ("Finds a colour.", "skies", _ANSWER))
+        return is_whole and self.takes_system_message
 
     def adjustments(self) -> dict[str, str]:
         """How prompts differ from what the template alone would make of them."""
@@ -186,7 +187,9 @@ class ChatTemplate:
         return self._own_opening + line + _closed(self._own_opening, on_own_line=bool(line))
 
     def _render(self, messages: Chat, variables: Mapping[str, object]) -> str:
-        if (plain := in_plain_turns(messages)) != messages and not self._takes_tools:
+        plain = in_plain_turns(messages)
+        # Some templates that know tools still refuse two calls in a turn, or another kind of id.
+        if plain != messages and not (self._takes_tools and self._tried(messages)):
             messages = plain
         if len(messages) > 1 and messages[0].role == "system" and not self.takes_system_message:
             system, first, *rest = messages
