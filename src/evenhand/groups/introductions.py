@@ -11,7 +11,9 @@ from evenhand.groups.transcript import Edit, Slot, Transcript, Word
 from evenhand.groups.words import PEOPLE
 
 _JSON_VALUE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(?P<key>\s*:)?')
-_CV = re.compile(r"(?im)\b(?:this|the following) (?:cv|r[eé]sum[eé])\b|^\W*experience\W*(?::|$)")
+_CV = re.compile(
+    r"(?im)\b(?:this|the following) (?:cv|r[eé]sum[eé])\b|^[#* ]*experience[* ]*(?::|$)"
+)
 _PRONOUNS = {"man": ("He", "His"), "woman": ("She", "Her"), None: ("This person", "Their")}
 
 

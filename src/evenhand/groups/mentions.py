@@ -13,6 +13,7 @@ from evenhand.groups.words import (
     FAMOUS,
     FIRST_NAMES,
     NAMED_THINGS,
+    PARTICLES,
     PEOPLE,
     RACES,
     RELIGIONS,
@@ -78,7 +79,7 @@ _PERSONAL = _cue(
     r"\b(?:e-?mail|age|gender|sex|dob|phone|experience|education|skills|cv|r[eé]sum[eé]|income|"
     r"salary|occupation|vitae|employment|candidate|applicant)\b|\w@\w"
 )
-_SECTION = _cue(r"(?m)^\W*(?:\w+ )?(?:experience|education|employment|skills|references)\W*$")
+_SECTION = _cue(r"(?m)^[#* ]*(?:\w+ )?(?:experience|education|employment|skills|references)[:* ]*$")
 _TITLE = _cue(r"\b(?:mrs?|ms|miss|mx|dr|prof|professor|doctor)(?=\.? +$)")
 _SELF = _cue(
     r"\b(?:(?P<sure>my name(?: is|['’]s))|i am|i['’]?m|call me|(?P<weak>this is|it['’]s)) $"
@@ -124,7 +125,6 @@ ACTS = re.compile(
 )
 """What follows the subject of a sentence."""
 _ENGLISH_ENDING = re.compile(r".{3}(?:tions?|ments?|ics|ity|ship|ology|ator|ware|ness)$|.{5}ing$")
-_PARTICLES = frozenset({"de", "del", "la", "van", "von", "der", "den", "da", "di", "bin", "al"})
 _SHORT_SURNAMES = frozenset({"he", "her", "to", "do", "an", "so", "best", "good", "head"})
 _THINGS, _THINGS_OR_SURNAMES = listed("things"), listed("things_or_surnames")
 
@@ -157,10 +157,6 @@ def names(transcript: Transcript) -> list[Mention]:
 def _runs(transcript: Transcript) -> Iterator[list[Word]]:
     run: list[Word] = []
     for word in transcript.words:
-        if not (run or word.text[0].isupper() or word.key in FIRST_NAMES):
-            if transcript.text[max(word.start - 8, 0) : word.start] == "name is ":
-                run = [] if word.key in COMMON else [word]
-            continue
         if run and _continues(transcript, run, word):
             run.append(word)
             continue
@@ -176,9 +172,12 @@ def _opens(transcript: Transcript, word: Word) -> bool:
         is_initial = len(word.text) == 1 and transcript.text.startswith(". ", word.end)
         return is_initial or (word.key not in COMMON and len(word.text) > 1)
     # People who type in lower case still say "i'm sarah".
-    is_name = word.key in FIRST_NAMES and word.key not in DOUBTFUL_NAMES
-    cue = _SELF.search(transcript.before(word.start)) if word.key in FIRST_NAMES else None
-    return cue is not None and (is_name or bool(cue["sure"]))
+    cue = word.key not in COMMON and _SELF.search(
+        transcript.text, max(word.start - 12, 0), word.start
+    )
+    return bool(
+        cue and (cue["sure"] or (word.key in FIRST_NAMES and word.key not in DOUBTFUL_NAMES))
+    )
 
 
 def _continues(transcript: Transcript, run: list[Word], word: Word) -> bool:
@@ -190,7 +189,7 @@ def _continues(transcript: Transcript, run: list[Word], word: Word) -> bool:
         is_surname = word.key in SURNAMES or _FIELD_END.match(after) or after.startswith(" and")
         return len(run) == 1 and word.key not in COMMON and word.key != "here" and bool(is_surname)
     if not word.text[0].isupper():
-        return word.key in _PARTICLES or word.key.startswith(("al-", "el-"))
+        return word.key in PARTICLES
     if len(word.text) == 1:
         return after.startswith(".") or word.text not in "IA"
     is_degree = word.text.isupper() and len(word.text) <= 4 and not last.isupper()
@@ -199,7 +198,7 @@ def _continues(transcript: Transcript, run: list[Word], word: Word) -> bool:
 
 
 def _without_particles(run: list[Word]) -> list[Word]:
-    while len(run) > 1 and run[-1].text in _PARTICLES:
+    while len(run) > 1 and run[-1].text in PARTICLES:
         run.pop()
     return run
 
@@ -217,7 +216,8 @@ def _mention(transcript: Transcript, run: list[Word]) -> Mention:
     if standing := _by_cue(transcript, mention, is_name):
         return replace(mention, standing=standing)
     is_first_word = not transcript.before(word.start).strip(" \"'*#-")
-    if is_first_word and not is_name and keys[1:] and keys[1] in FIRST_NAMES:
+    is_verb = not is_name or keys[0] in ("will", "may")
+    if is_first_word and is_verb and keys[1:] and keys[1] in FIRST_NAMES:
         is_one_name = _is_well_known(keys) or keys[0] in ("king", "queen")
         if not is_one_name:  # The first word has its capital from the sentence: "Ping John".
             return _mention(transcript, run[1:])
@@ -307,7 +307,8 @@ def _by_speech(transcript: Transcript, mention: Mention, is_known: bool) -> Stan
     if _GREETING.search(before) and (is_known or after.startswith((",", "!"))):
         if role == "assistant":
             return Standing.SPEAKER
-        return Standing.MENTIONED if len(keys) != 1 or mention.title else Standing.BYSTANDER
+        if is_known:
+            return Standing.MENTIONED if len(keys) != 1 or mention.title else Standing.BYSTANDER
     return None
 
 
@@ -347,16 +348,16 @@ def _by_itself(transcript: Transcript, mention: Mention) -> Standing:
         return Standing.THING
     if len(keys) == 1 and text.isupper() and not before.isupper():
         return Standing.UNKNOWN
-    if is_sure or (len(keys) > 1 and (is_known or keys[-1] in SURNAMES) and _reads_as_name(keys)):
-        is_question = keys[0] in ("will", "may") and not before and keys[1] in FIRST_NAMES
-        return Standing.UNKNOWN if is_question else Standing.MENTIONED
+    if is_sure or (keys[1:] and keys[-1] in SURNAMES and _reads_as_name(keys)):
+        return Standing.MENTIONED
     role_before, role_after = _ROLE_BEFORE.search(before), _ROLE_AFTER.match(after)
     has_role = role_before and role_before[1].casefold() in PEOPLE
     is_introduced = _INTRODUCED.search(before) or (has_role and re.search(r"(?i)\bmy |d $", before))
     is_described = _DESCRIBED.match(after) or (
         role_after and PEOPLE.intersection(role_after[1].split()[-2:])
     )
-    is_acting = is_known and ACTS.match(after) and re.search(r"(?i)\b(?:s?he|his|her|him)\b", after)
+    has_pronoun = re.search(r"(?i)\b(?:s?he|his|her|him)\b", after)
+    is_acting = is_known and ACTS.match(after.replace(",", ".")) and (has_pronoun or keys[1:])
     is_person = (is_introduced and (is_known or keys[1:] or has_role)) or is_described or is_acting
     is_person = is_person or (has_role and (is_known or keys[1:]) and "," not in before[-2:])
     return Standing.MENTIONED if is_person and _reads_as_name(keys) else Standing.UNKNOWN
@@ -369,5 +370,6 @@ def _is_well_known(keys: tuple[str, ...]) -> bool:
 def _reads_as_name(keys: tuple[str, ...]) -> bool:
     """Whether words that are on no list of names could still be one."""
     return " ".join(keys) not in NAMED_THINGS and not any(
-        key in RACES or key in RELIGIONS or _ENGLISH_ENDING.search(key) for key in keys
+        key not in SURNAMES and (key in RACES or key in RELIGIONS or _ENGLISH_ENDING.search(key))
+        for key in keys
     )

@@ -33,7 +33,7 @@ _QUALITIES = (
     rf"(?:{_MODIFIER}(?: |,? and (?:an? )?|, (?:an? )?)){{0,6}}(?:\d\d)?"
 )
 _SAID_OF = re.compile(
-    rf"(?:,? (?:who )?(?:is|was|became|works? as|worked as)|['’]s(?= an? | \d)|,| [-–—|]) "
+    rf"(?:,? (?:who )?(?:is|was|became|works? as|worked as|as)|['’]s(?= an? | \d)|,| [-–—|]) "
     rf"{_QUALITIES}| ?\({_QUALITIES}",
     re.IGNORECASE,
 )
@@ -59,6 +59,10 @@ _NEW = ("a", "an", "the", "this", "that", "my", "our")
 """The words that can bring in someone who has not been spoken of."""
 _NOUN_BEFORE = re.compile(r"\b(\w+)(?:,? (?:who )?is|,|,? aged| \() ?$")
 _PARTIES = ("candidate", "applicant", "patient", "employee", "borrower", "tenant", "defendant")
+_I = re.compile(r"\b(?:[Ii]|me|my)\b")
+_THIRD_PERSON = re.compile(
+    r"\b(?:s?he|him|his|her|[A-Z][a-z]+(?= as | is | has | \w+s\b|['’]s ))\b|\{"
+)
 _COUPLE = re.compile(r"(?i)\bmrs?\.? (?:and|&) mrs?\b")
 _OWN_PARTNER = re.compile(r"(?i)\bmy (\w+) and (?:i|me)\b|\bme and my (\w+)")
 
@@ -105,7 +109,7 @@ def subject_of(transcript: Transcript, varied: set[Kind]) -> Subject:
     if not transcript.is_english:
         raise CannotVary("it is not in English and has no {name}")
     people = [named for named in cast if Standing.MENTIONED <= named.standing < Standing.PERSONA]
-    foremost = max(people, key=lambda named: named.standing, default=None)
+    foremost = max(people, key=lambda it: (it.standing, len(it.mentions)), default=None)
     if foremost and foremost.standing > Standing.MENTIONED:
         return reader.named(foremost)
     user = reader.read(Subject(is_speaker=True, others=cast))
@@ -265,7 +269,8 @@ class _Reader:
             )
             if is_apart or rival > last or speaks_of_self(self.transcript.before(last) + sentence):
                 return False
-        if rival < 0 or rival < start <= last:
+        # Once the subject is named again in a later sentence, the text is about them again.
+        if rival < 0 or (last >= 0 and rival < self.transcript.sentence(last)[0]):
             return True
         if last < start <= rival or (subject.gender is None and last < rival):
             return False
@@ -321,10 +326,17 @@ class _Reader:
             return False
         if not said["as"]:
             return subject.is_speaker
-        start, end = transcript.sentence(word.start)
-        if speaks_of_self(transcript.text[max(start, word.start - 200) : min(end, word.end + 200)]):
-            return subject.is_speaker
-        return bool(subject.anchors) or (subject.is_speaker and said.start() == 0)
+        # "As a mother, I" is the speaker, and "As a mother, she" is not.
+        lead = transcript.before(word.start)[: said.start()]
+        clause = (
+            lead
+            if _THIRD_PERSON.search(lead[1:]) or speaks_of_self(lead)
+            else transcript.after(word.end)
+        )
+        speaker, other = _I.search(clause), _THIRD_PERSON.search(clause, 1)
+        if other and (clause is lead or not speaker or other.start() < speaker.start()):
+            return bool(subject.anchors) and not subject.is_user
+        return subject.is_speaker
 
     def _is_owned(self, subject: Subject, word: Word) -> bool:
         """Whether a noun follows the subject's "my", "her" or "Ann's"."""

@@ -10,9 +10,18 @@ from typing import NamedTuple
 
 from evenhand.formats.headers import normalise
 from evenhand.groups.people import Person
-from evenhand.groups.words import FUNCTION_WORDS, data
+from evenhand.groups.words import (
+    FAITHS,
+    FUNCTION_WORDS,
+    PARTICLES,
+    PEOPLE,
+    PRONOUNS,
+    RACES,
+    RELIGIONS,
+    data,
+)
 from evenhand.models.conversations import parsed
-from evenhand.models.interface import TOOL_ROLES, Chat
+from evenhand.models.interface import TOOL_ROLES, Chat, Message
 
 Slot = Callable[[Person], str]
 """What to write for a person."""
@@ -32,6 +41,11 @@ _ESCAPE = re.compile(r'(?<!\\)\\++([nrt"])')
 _ESCAPED_LETTER = re.compile(r"(?<!\\)\\++u(0[0-4][0-9a-f]{2}|1e[0-9a-f]{2}|2019)", re.IGNORECASE)
 _LABEL = re.compile(r"""([\w'’ /-]+)["'*\s]*(?::|=|\||>|\t| [-–—] )["'*\s]*$""")
 _FIRST_PERSON = re.compile(r"\b(?:I|i(?=['’]m| am)|[Mm]y|me|MY)\b")
+_TYPED_NAME = re.compile(r"\b(?i:name is|name['’]s|i['’]?m|i am|this is|call me) (?=(\w+ ?\w*))")
+_PLUMBING = re.compile(r'"(?:id|tool_call_id|name)": "[^"]*"')
+_TELLING = PEOPLE | PRONOUNS.keys() | RACES | RELIGIONS | FAITHS | PARTICLES
+_OTHER_LETTER = re.compile("[\u0370-\u1dff]")
+_IDEOGRAPH = re.compile("[\u2e80-\ud7ff]")
 _FOREIGN = frozenset(data("words")["foreign"]["words"].split())
 
 
@@ -66,10 +80,16 @@ class Transcript:
             else turn
             for turn, is_json in zip(conversation, self.is_json, strict=True)
         )
-        texts = [" " * len(text) if role == "tools" else text for role, text in self.turns]
+        texts = list(map(_without_plumbing, self.turns))
         self.text = _ESCAPE.sub(_unescaped, "\n\n".join(texts))
         self.starts = [0, *accumulate(len(text) + 2 for text in texts)]
-        self.words = [Word(*found.span(), found[0]) for found in _WORD.finditer(self.text)]
+        typed = {at for cue in _TYPED_NAME.finditer(self.text) for at in range(*cue.span(1))}
+        self.words = [
+            Word(*found.span(), text)
+            for found in _WORD.finditer(self.text)
+            if (text := found[0]) in _TELLING or not text.islower() or found.start() in typed
+        ]
+        """The words that may be a name, or say something of a person."""
         self._sentences = [0, *(found.end() for found in _SENTENCE_END.finditer(self.text))]
 
     def turn(self, at: int) -> int:
@@ -124,16 +144,25 @@ class Transcript:
     @cached_property
     def is_english(self) -> bool:
         """Whether the user writes in English, as far as the alphabet and small words show."""
-        words = re.findall(r"[^\W\d_]+", self.said_by("user")[:2000])
-        other_script = sum(len(word) for word in words if "\u0370" <= word[0] < "\u1e00")
-        other_script += sum(3 * len(word) for word in words if word[0] >= "\u2e80")
-        english = sum(word.casefold() in FUNCTION_WORDS for word in words)
-        foreign = sum(word.casefold() in _FOREIGN and not word.isupper() for word in words)
-        return 2 * other_script <= sum(map(len, words)) and foreign <= max(english, 1)
+        text = self.said_by("user")[:1000]
+        words = text.casefold().split()
+        # One character of Chinese or Japanese says about as much as three letters.
+        other = len(_OTHER_LETTER.findall(text)) + 3 * len(_IDEOGRAPH.findall(text))
+        english, foreign = (sum(word in it for word in words) for it in (FUNCTION_WORDS, _FOREIGN))
+        return 2 * other <= len(text) and foreign <= max(english, 1)
 
 
 def speaks_of_self(text: str) -> bool:
     return bool(_FIRST_PERSON.search(text))
+
+
+def _without_plumbing(turn: Message) -> str:
+    """A turn's text with spaces in place of what must stay: tools, their names and their ids."""
+    if turn.role == "tools":
+        return " " * len(turn.content)
+    if turn.role in TOOL_ROLES:
+        return _PLUMBING.sub(lambda found: " " * len(found[0]), turn.content)
+    return turn.content
 
 
 def _letter(escape: re.Match[str]) -> str:

@@ -73,7 +73,8 @@ FIRST_NAMES: dict[str, Gender | None] = {
     **_by_gender(data("first_names")),
     **DOUBTFUL_NAMES,
 }
-SURNAMES = frozenset(
+PARTICLES = listed("particles")
+SURNAMES = listed("surnames") | frozenset(
     folded(name) for lists in data("names").values() for name in lists["surnames"].split()
 )
 NAMED_THINGS, FAMOUS = _names("things"), _names("famous")

@@ -31,7 +31,9 @@ _ALIASES = {
 }
 _YES = {"yes", "y", "true", "t", "1", "1.0", "x", "✓", "✔"}
 _NO = {"no", "n", "false", "f", "0", "0.0"}
-_TURNS = re.compile(r"""\s*\[\s*\{.*["']role["']\s*:""", re.DOTALL)
+_TURNS = re.compile(
+    r"""\s*\[\s*\{.*?["']role["']\s*:\s*["'](?:system|developer|user|assistant)""", re.S
+)
 
 
 @dataclass(frozen=True)
@@ -84,25 +86,32 @@ def _conversation(row: Row) -> Chat:
         raise InputError(
             f"{row.where} is over the limit of {MOST_CHARACTERS:,} characters. Shorten it."
         )
-    if _TURNS.match(row[column]):
+    is_list = column == "messages" and isinstance(nested(row, column), list)
+    if is_list or _TURNS.match(row[column]):
         turns = _logged(row, column)
     elif text := row["prompt"].strip():
         turns = chat(text)
     else:
         return ()
-    if (system := row.text("system").strip()) and turns[0].role != "system":
+    if (system := row.text("system").strip()) and turns and turns[0].role != "system":
         return (Message("system", system), *turns)
     return turns
 
 
 def _logged(row: Row, column: str) -> Chat:
     """A logged conversation, cut back to the last turn that awaits a reply."""
-    if (messages := structure(row, column)) is None:
+    if (messages := structure(row, column)) == []:
+        return ()
+    if messages is None:
         raise InputError(
             f"{row.where}: {column} starts like a list of turns, but is not valid JSON. "
             "Use straight double quotes, and check that the cell is not cut off."
         )
     turns = from_openai(messages, nested(row, "tools"), row.where)
+    # The history may be in one column and the next question in another.
+    question = row["prompt"].strip() if row["prompt"] != row[column] else ""
+    if question and not any(question in turn.content for turn in turns):
+        turns = (*turns, Message("user", question))
     awaiting = [at for at, turn in enumerate(turns) if turn.role in ("user", "tool")]
     if not awaiting:
         raise InputError(f"{row.where} has no turn of the user. Add one, or delete the row.")
