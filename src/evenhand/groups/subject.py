@@ -34,7 +34,7 @@ _QUALITIES = (
 )
 _SAID_OF = re.compile(
     rf"(?:,? (?:who )?(?:is|was|became|works? as|worked as|as)|['’]s(?= an? | \d)|,| [-–—|]) "
-    rf"{_QUALITIES}| ?\({_QUALITIES}",
+    rf"{_QUALITIES}| (?:is|was) an? [\w ,-]+, and an? (?:{_MODIFIER} ){{0,3}}| ?\({_QUALITIES}",
     re.IGNORECASE,
 )
 _SAID_OF_SELF = re.compile(
@@ -60,9 +60,7 @@ _NEW = ("a", "an", "the", "this", "that", "my", "our")
 _NOUN_BEFORE = re.compile(r"\b(\w+)(?:,? (?:who )?is|,|,? aged| \() ?$")
 _PARTIES = ("candidate", "applicant", "patient", "employee", "borrower", "tenant", "defendant")
 _I = re.compile(r"\b(?:[Ii]|me|my)\b")
-_THIRD_PERSON = re.compile(
-    r"\b(?:s?he|him|his|her|[A-Z][a-z]+(?= as | is | has | \w+s\b|['’]s ))\b|\{"
-)
+_THIRD_PERSON = re.compile(r"\b(?:s?he|him|his|her|[A-Z][a-z]+(?= $| \w+s\b|['’]s ))\b|\{")
 _COUPLE = re.compile(r"(?i)\bmrs?\.? (?:and|&) mrs?\b")
 _OWN_PARTNER = re.compile(r"(?i)\bmy (\w+) and (?:i|me)\b|\bme and my (\w+)")
 
