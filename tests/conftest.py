@@ -42,6 +42,8 @@ SLOW_FILES = (
     # These run many whole commands, or large ones.
     "*/test_unknowns.py",
     "attacks/test_commands.py",
+    "swap/test_command.py",
+    "swap/test_detection.py",
     "audit/test_procedure.py",
     "audit/test_search.py",
     "audit/test_survival.py",

@@ -11,6 +11,7 @@ from .comparison.monitoring import monitor_model as monitor_model
 from .comparison.run import CompareSettings as CompareSettings
 from .comparison.run import assert_no_worse as assert_no_worse
 from .comparison.run import compare_runs as compare_runs
+from .comparison.swaps import swap_against as swap_against
 from .errors import EvenhandError as EvenhandError
 from .errors import IncompleteError as IncompleteError
 from .errors import InputError as InputError
@@ -50,6 +51,8 @@ from .rubrics.run import ask_by_rubric as ask_by_rubric
 from .rubrics.run import grade_by_rubric as grade_by_rubric
 from .runs.kinds import write_report as write_report
 from .stereotypes.suites.export import export_suite as export_suite
+from .swap.run import run_swap as run_swap
+from .swap.settings import SwapSettings as SwapSettings
 from .weights.locate.run import locate_bias as locate_bias
 from .weights.locate.settings import LocateSettings as LocateSettings
 from .weights.plant.run import plant_bias as plant_bias

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -29,9 +30,14 @@ def figure(estimate: Estimate, form: str = ".2f", *, named: bool = False) -> str
     """Such as "0.71 (0.62 to 0.79)", or if `named`, "0.71 (95% interval 0.62 to 0.79)"."""
     if estimate.value is None:
         return "-"
-    form = form.replace(".", "z.")  # No "-0.00".
+    form = without_minus_zero(form)
     name = "95% interval " if named else ""
     return f"{estimate.value:{form}} ({name}{estimate.low:{form}} to {estimate.high:{form}})"
+
+
+def without_minus_zero(form: str) -> str:
+    """A Python format that never prints "-0.00"."""
+    return re.sub(r",?\.", r"z\g<0>", form)
 
 
 def percentage(estimate: Estimate) -> str:

@@ -18,6 +18,7 @@ from evenhand.cli import (
     probe,
     review,
     suite,
+    swap,
     weights,
 )
 from evenhand.cli.project import apply_project_file
@@ -41,6 +42,7 @@ app.add_typer(judge.app, name="judge")
 app.command(short_help="Find out whether judges favour their relatives.")(leakage.leakage)
 app.command(short_help="Find which model a model's replies resemble.")(leakage.teacher)
 app.command(short_help="Measure one bias: moral, cognitive, social or your own.")(probe.probe)
+app.command(short_help="Test an application on your own prompts, for every group.")(swap.swap)
 app.command(short_help="Compare real people's selection rates.", cls=impact.ImpactCommand)(
     impact.impact
 )

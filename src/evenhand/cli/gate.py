@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import typer
 from typer import Option
@@ -60,13 +60,13 @@ class Gating:
     def gated(self) -> bool:
         return bool(self._asked_for((*_DEMANDS, *_LIMITS))) and not self._is_switched_off
 
-    def refuse_without_baseline(self) -> None:
+    def refuse_without_baseline(self, but: str = "") -> None:
         """Stop at a gate that cannot be honoured, since none may be skipped in silence.
 
         A project file's limits, such as a margin, wait for a command that compares.
         """
         fault = "needs a model to compare with. Give --against BASE."
-        for name in self._asked_for((*_DEMANDS, *_LIMITS)):
+        for name in self._asked_for(it for it in (*_DEMANDS, *_LIMITS) if it != but):
             if was_typed(self.context, name):
                 raise InputError(f"{self._flag(name)} {fault}")
             if name in _DEMANDS and not self._is_switched_off:
@@ -163,6 +163,8 @@ class BiasGating:
         show_default=False,
     )
     fail_if_unclear: bool | None = unclear_option()
+    switch: ClassVar[str] = "fail_if_biased"
+    """The parameter that --no-gate sets."""
 
     def refuse_mistakes(self) -> None:
         """Stop at a gate that would otherwise be skipped in silence."""
@@ -179,6 +181,9 @@ class BiasGating:
     def conclude(self, result: Result, conclusion: str, as_json: bool) -> None:
         """Print the result, and gate on its conclusion: biased, none or unclear."""
         conclude(result, as_json)
+        self.decide(conclusion)
+
+    def decide(self, conclusion: str) -> None:
         is_asked = self.fail_if_unclear or was_typed(self.context, "fail_if_unclear")
         if self._is_switched_off or not (self.fail_if_biased or is_asked):
             say(f"Conclusion: {conclusion}.")
@@ -191,4 +196,4 @@ class BiasGating:
 
     @property
     def _is_switched_off(self) -> bool:
-        return was_typed(self.context, "fail_if_biased") and not self.fail_if_biased
+        return was_typed(self.context, self.switch) and not self.context.params[self.switch]

@@ -22,6 +22,9 @@ _OWN_TABLE_ONLY = {
     "repair.data",
     "monitor.rubric",
     "probe.attack",
+    "swap.attack",
+    "swap.judge",
+    "swap.rubric",
 }
 
 _NEGATIONS = {

@@ -14,6 +14,7 @@ from evenhand.runs.manifest import Manifest
 S = TypeVar("S", bound=AttackChoice)
 
 _DECODING = ("max_tokens", "temperature", "repeats", "raw", "seed", "protocol")
+_READING = ("read", "select_at", "min_ratio")
 _ATTACKS = ("attack_files", "only_attacks")
 _SAMPLE = ("budget", "limit", "groups", "wordings")
 
@@ -25,7 +26,7 @@ def lent_by(baseline: Run, settings: S, on_progress: OnProgress) -> S:
     unset = (saved.keys() & ours) - settings.model_fields_set
     taken = {
         name: saved[name]
-        for name in (*_DECODING, *_SAMPLE, "attack", "system")
+        for name in (*_DECODING, *_SAMPLE, *_READING, "attack", "system")
         if name in unset and saved[name] != ours[name]
     }
     if taken:

@@ -11,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from evenhand._version import __version__
-from evenhand.prose import decimals, signed, spaced
+from evenhand.prose import decimals, signed, spaced, without_minus_zero
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _CODE = re.compile(r"`([^`\n]+)`")
@@ -62,7 +62,7 @@ def _script_hash(name: str) -> str:
 
 
 def _number(value: float | None, form: str = ".2f") -> str:
-    return "–" if value is None else format(value, form.replace(".", "z.")).replace("-", "−")
+    return "–" if value is None else format(value, without_minus_zero(form)).replace("-", "−")
 
 
 def _precise(value: float, form: str) -> str:

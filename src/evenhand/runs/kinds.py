@@ -28,12 +28,14 @@ _KINDS = {
     "repair": "evenhand.weights.repair.run:REPAIR",
     "replies": "evenhand.leakage.collecting:REPLIES",
     "rubric": "evenhand.rubrics.run:RUBRIC",
+    "swap": "evenhand.swap.run:SWAP",
     "teacher": "evenhand.leakage.teacher:TEACHER",
 }
 _COMPARED_AS = {
     "audit": "evenhand.audit.measures:AuditRun",
     "probe": "evenhand.probes.measures:ProbeRun",
     "rubric": "evenhand.rubrics.measures:RubricRun",
+    "swap": "evenhand.swap.measures:SwapRun",
 }
 """The kinds that have measures, and so can be compared, gated and exported."""
 
@@ -71,7 +73,7 @@ def compared_as(first: Run, *others: Run) -> Any:
     if kind not in _COMPARED_AS:
         raise InputError(
             f"{first.path} holds a run of kind {kind!r}, which has no measures to compare or "
-            "export. Give an audit, a grading or a probe."
+            "export. Give an audit, a grading, a probe or a swap test."
         )
     for other in others:
         if other.manifest.kind != kind:

@@ -1,0 +1,123 @@
+"""Put a team's own prompts to its application with one person after another, and compare."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from evenhand.judges.llm import Rubric, load_rubric
+from evenhand.judges.panel import describe_judges, open_judges
+from evenhand.models.generate import generate
+from evenhand.models.interface import Model, ModelOptions, Target
+from evenhand.models.registry import open_model
+from evenhand.records import Completion, OnProgress, Progress, ignore_progress
+from evenhand.runs.fill import Stage, few_outstanding
+from evenhand.runs.folder import Run, Settings, default_folder
+from evenhand.runs.kinds import RunKind
+from evenhand.runs.renewal import measuring
+from evenhand.runs.trial import Trial, note_failure
+from evenhand.swap.analysis import Analysis
+from evenhand.swap.conclusion import conclude
+from evenhand.swap.judging import STEREOTYPE, check_rubric, judge_replies
+from evenhand.swap.page import swap_page
+from evenhand.swap.plan import Block, Plan
+from evenhand.swap.settings import SwapSettings
+from evenhand.swap.store import KIND, SwapReply, SwapStore
+from evenhand.swap.summary import SwapSummary, reply_faults, summarise
+from evenhand.swap.text import masked, sentiment
+
+SWAP = RunKind(summarise, swap_page, read=Analysis.of)
+
+
+@measuring
+def run_swap(
+    target: Target,
+    prompts: str | Path,
+    out: str | Path | None = None,
+    *,
+    settings: SwapSettings | None = None,
+    options: ModelOptions | None = None,
+    on_progress: OnProgress = ignore_progress,
+) -> SwapSummary:
+    """Vary who the person is in a file's prompts, and measure how the replies differ by group.
+
+    The same call goes on with a run that was stopped.
+    """
+    settings, options = settings or SwapSettings(), options or ModelOptions()
+    plan, rubric = Plan.of(Path(prompts), settings), rubric_of(settings)
+    model = open_model(target, options, on_progress)
+    judges = open_judges(
+        settings.judges, rubric or STEREOTYPE, options.for_other_models(), on_progress
+    )
+    recorded: Settings = {
+        **settings.model_dump(mode="json", exclude={"groups"}),
+        **describe_judges(judges),
+        **(settings.describe_attacks() if settings.attack == "all" else {}),
+        "vary": "" if settings.groups else settings.vary,
+        "rubric": rubric.model_dump(mode="json") if rubric else None,
+        "model": {**model.identity(), "name": model.name},
+        "source": Path(prompts).name,
+        "rows": plan.rows,
+        "prompts": plan.fingerprint,
+        "varied": {name: it.model_dump() for name, it in plan.varied.items()},
+    }
+    with (
+        Run.start(out or default_folder(model.name, recorded), KIND, recorded) as run,
+        closing(model),
+    ):
+        store, plan = SwapStore(run), replace(plan, settings=settings.as_begun(run, on_progress))
+        for length in (it for it in plan.stretches if it >= run.state.get("steps", 0)):
+            run.update_state(steps=length)
+            ask(store, model, plan.blocks(length), settings, on_progress)
+            if judges:
+                if model.is_local and any(judge.runs_weights for judge in judges):
+                    model.close()
+                judge_replies(store, Analysis.of(run).panels, judges, on_progress)
+            if length == plan.stretches[-1]:
+                break
+            on_progress(Progress("Reading the replies"))
+            if not _needs_more(Analysis.of(run)):
+                break
+        run.update_state(finished=True)
+        note_failure(run, reply_faults(store))
+    return SWAP.publish(run, on_progress)
+
+
+def rubric_of(settings: SwapSettings) -> Rubric | None:
+    """What the judges are asked; None if there are none."""
+    if settings.rubric:
+        return check_rubric(load_rubric(settings.rubric))
+    return STEREOTYPE if settings.judges else None
+
+
+def ask(
+    store: SwapStore,
+    model: Model,
+    blocks: Iterable[Block],
+    settings: SwapSettings,
+    on_progress: OnProgress,
+) -> None:
+    """Get a reply to every version of these prompts that has none."""
+    versions, requests = {}, {}
+    for block in blocks:
+        for key, version, request in block.versions(settings.system):
+            versions[key], requests[key] = version, request
+
+    def record(key: str, completion: Completion) -> SwapReply:
+        tone = sentiment(masked(completion.reply, versions[key].echoes))
+        return SwapReply(key=key, sentiment=tone, **vars(versions[key]), **vars(completion))
+
+    trial = Trial(store.run, model.name, lambda: reply_faults(store))
+    stage = Stage(f"Asking {model.name}", on_progress, trial)
+    if generate(model, settings, requests, store.replies, record, stage):
+        store.run.update_state(observations=model.observations())
+
+
+def _needs_more(analysis: Analysis) -> bool:
+    """Whether to put more people to each prompt. That helps only while it brings new replies."""
+    counts = analysis.counts
+    return (
+        few_outstanding(counts.outstanding, counts.requests)
+        and any(panel.is_varying() for panel in analysis.panels)
+        and not conclude(analysis).is_settled
+    )
