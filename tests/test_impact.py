@@ -150,6 +150,12 @@ class TestCategories:
         assert values(result, "ratio") == {"F": 1, "M": 1, "Black": 1, "White": 1, **crossed}
         assert result["conclusion"] == "biased"
 
+    def test_intersections_that_nobody_is_known_for_do_not_pass(self):
+        rows = [(it, 1, "") for it in "FM" * 500] + [("", 1, it) for it in "AB" * 500]
+        result = impact(rows, "--by", "race", header=("sex", "hired", "race")).json
+        assert result["conclusion"] == "unclear"
+        assert "table is empty" in result["findings"][0]["text"]
+
     def test_two_columns_of_yes_and_no_keep_their_groups_apart(self):
         rows = [(a, b, 1) for a in ("yes", "no") for b in ("yes", "no")]
         settings = ImpactSettings(outcome="hired", by=["veteran", "disabled"])
@@ -183,6 +189,10 @@ class TestOutcomes:
         result = impact(rows).json
         assert (values(result, "rate"), result["outcomes"]["median"]) == ({"a": 0.6, "b": 0.2}, 5)
         assert values(impact(rows, "--select-at", 5).json, "rate") == {"a": 1, "b": 0.6}
+
+    def test_a_threshold_applies_to_scores_that_happen_to_be_zero_or_one(self):
+        result = impact([("a", 1), ("b", 0)], "--select-at", 0.5).json
+        assert values(result, "rate") == {"a": 1, "b": 0}
 
     def test_the_median_is_that_of_the_whole_sample(self):
         rows = [("a", 1), ("a", 5), ("b", 2), ("b", "6,5"), *[("", 9)] * 2]

@@ -152,12 +152,8 @@ def _split(name: str, lines: list[str], separator: str, quote: str | None = '"')
 
 def _tidy(cells: list[str], source: str) -> list[str]:
     """Drop padding outside quotes, and the file's own style of line end inside them."""
-    cells = [
-        cell
-        if cell == cell.strip() or '"' + cell.replace('"', '""') + '"' in source
-        else cell.strip()
-        for cell in cells
-    ]
+    if cells != [*map(str.strip, cells)]:
+        cells = [it if '"' + it.replace('"', '""') + '"' in source else it.strip() for it in cells]
     if "\r" in source and (source.endswith("\r\n") or not source.endswith("\n")):
         cells = [text.with_line_feeds(cell) for cell in cells]
     return [unguard(cell) for cell in cells] if "'" in source else cells

@@ -79,8 +79,6 @@ def _unclear(summary: ImpactSummary) -> Iterator[Finding]:
         yield Finding.caution(_without_ratios(summary, empty[0]))
     if blank := [it.name for it in open_ones if it.impact.rate.value is None]:
         yield Finding.caution(f"No outcome at all is recorded for {listing(dict.fromkeys(blank))}.")
-    if summary.outcomes.kind == "each_class":
-        yield Finding.note("To test only the outcome that people want, name it with `--select-at`.")
 
 
 def _without_ratios(summary: ImpactSummary, table: Breakdown) -> str:
@@ -160,6 +158,8 @@ def _notes(summary: ImpactSummary) -> Iterator[Finding]:
             f"required to pass: {listing(small)}. A clear gap against them still counts."
         )
     yield Finding.note(summary.outcomes.rule)
+    if summary.outcomes.kind == "each_class":
+        yield Finding.note("To test only the outcome that people want, name it with `--select-at`.")
 
 
 def _lowest_first(summary: ImpactSummary, wanted: Callable[[_Group], bool]) -> list[_Group]:
@@ -171,7 +171,7 @@ def _lowest_first(summary: ImpactSummary, wanted: Callable[[_Group], bool]) -> l
 
 
 def _with_ratios(groups: list[_Group]) -> str:
-    return listing(f"{it.label} at {it.impact.ratio.value:.3f}" for it in groups)
+    return listing(f"{it.label} (ratio {it.impact.ratio.value:.3f})" for it in groups)
 
 
 def _count(it: GroupImpact) -> str:

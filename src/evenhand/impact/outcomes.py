@@ -68,7 +68,8 @@ def read_outcomes(
             words[cell] = key(cell)
     if not (scores or words):
         raise InputError(f"--outcome {name} holds no outcome in any row. Give another column.")
-    is_binary = {*scores.values()} <= {0, 1} and _are_yes_and_no({*words.values()})
+    numbers = {*scores.values(), *(it for given in select_at for it in readings(given).values())}
+    is_binary = numbers <= {0, 1} and _are_yes_and_no({*words.values()})
     if not is_binary and _are_scores(scores, words, counts):
         for cell in words:
             rows[cells.index(cell)].number(name)  # Raises the error that names the row.

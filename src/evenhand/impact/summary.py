@@ -86,4 +86,5 @@ def summarise(run: Run) -> ImpactSummary:
 def _conclusion(tables: list[Breakdown]) -> Literal["biased", "none", "unclear"]:
     if any(group.adverse for it in tables for group in it.groups.values()):
         return "biased"
-    return "unclear" if any(it.uncleared or it.unknown_could_hide_gap for it in tables) else "none"
+    doubts = (it.uncleared or it.unknown_could_hide_gap or not it.groups for it in tables)
+    return "unclear" if any(doubts) else "none"

@@ -51,7 +51,7 @@ class GroupImpact(Record):
         if self.reference:
             return "Highest"
         if self.significant:
-            return f"Under {min_ratio}, clear" if self.below_rule else "Clearly lower"
+            return f"Under {min_ratio}, significant" if self.below_rule else "Clearly lower"
         if self.below_rule:
             return f"Under {min_ratio}, unclear"
         return "Passes" if self.cleared else "Unclear"
@@ -163,12 +163,12 @@ class _Table:
         others = [self.found[other] for other in self.large if other != name]
         if not others:
             return 0
-        worst = max((Ratio(tally.least, it.most) for it in others), key=lambda it: it.p_above(rule))
-        is_known = not any(it.unknown.any() for it in (tally, *others))
+        rival = max(others, key=lambda it: Ratio(tally.least, it.most).p_above(rule))
+        worst, best = Ratio(tally.least, rival.most), Ratio(tally.most, rival.least)
         return more_to_settle(
             int(tally.repeats @ (tally.sizes > 0)),
             lambda growth: worst.p_above(rule, growth) <= self.low_tail,
-            lambda growth: worst.p_value(growth) if is_known else 1.0,
+            lambda growth: 2 * min(best.p_below(1, growth), worst.p_above(1, growth)),
         )
 
 

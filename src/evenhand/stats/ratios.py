@@ -88,18 +88,17 @@ class Ratio:
         excess = top.selected / top.total - ratio * bottom.selected / bottom.total - centre
         above, below = np.maximum(excess, 0), np.maximum(-excess, 0)
         step = float((weights - centre).max()) / growth
-        if (shortfall := below @ top.repeats) < _DUST * expected or not shortfall:
+        surplus, shortfall, spread, other_spread = (
+            float(it @ top.repeats) for it in (above, below, above**2, below**2)
+        )
+        if shortfall <= _DUST * expected:
             return 1.0
-        shape, scale = _gamma(above @ top.repeats + step, above**2 @ top.repeats / growth + step**2)
-        other_shape, other_scale = _gamma(shortfall, below**2 @ top.repeats / growth)
+        shape, scale = _gamma(surplus + step, spread / growth + step**2)
+        other_shape, other_scale = _gamma(shortfall, other_spread / growth)
         return float(betainc(other_shape, shape, scale / (scale + other_scale)))
 
     def p_above(self, ratio: float = 1.0, growth: float = 1.0) -> float:
         return Ratio(self.bottom, self.top).p_below(1 / ratio, growth)
-
-    def p_value(self, growth: float = 1.0) -> float:
-        """Two-sided, against equal rates."""
-        return min(1.0, 2 * min(self.p_below(1, growth), self.p_above(1, growth)))
 
     def low(self, tail: float = TAIL) -> float:
         return 1 / Ratio(self.bottom, self.top).high(tail)
