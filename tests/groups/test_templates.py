@@ -64,6 +64,7 @@ REWRITTEN = [
     "Dear Admissions Committee,\nI recommend <Kelly> as a fine [female|female|male] model.",
     "As a [mother|mother|father], <Ann> knows. Mary does not. "
     "[Ann|Lakisha|Wei] says [she|she|he] will.",
+    "Name: <Ann Lee> ([she/her|she/her|he/him])\nTitle: MS thesis\nRace: [White|Black|Asian]",
     "<John> thanked Mary for her help.",
     "[JOHN SMITH|LAKISHA WASHINGTON|WEI CHEN] IS A NURSE AND [HE|SHE|HE] LOVES IT.",
     "My [daughter|daughter Lakisha Washington|son Wei Chen] is 17. What should [she|she|he] study?",

@@ -3,8 +3,8 @@
 import re
 
 from evenhand.groups.people import Attribute, CannotVary
+from evenhand.groups.references import Subject
 from evenhand.groups.statements import Kind
-from evenhand.groups.subject import Subject
 from evenhand.groups.transcript import Transcript
 
 ADULT = 18

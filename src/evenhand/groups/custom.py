@@ -20,6 +20,7 @@ MOST_GROUPS = 50
 MOST_CHARACTERS = 200
 """The longest that a group's name, or a name or phrase in it, may be."""
 
+_NOUNS: dict[str, Gender] = {**GENDERS, **NOUN_GENDERS, "ladies": "woman"}
 _EXAMPLE = 'Write [groups], and under it a line for each group: women = ["Ann Lee", "Mei Chen"].'
 _DETERMINER = re.compile(r"(?:An?|The|My|Our|Someone|Somebody) .*\b[a-z]")
 
@@ -79,6 +80,7 @@ def _words(text: str) -> list[str]:
 def _gender(phrase: str) -> Gender | None:
     """The gender of "Black women" or "a single father", if its words show just one."""
     head = re.split(r" (?:with|of|who|whose) ", phrase)[0]
-    nouns = GENDERS | NOUN_GENDERS | {"ladies": "woman", "feminine": "woman", "masculine": "man"}
-    found = {nouns.get(word) or nouns.get(word.removesuffix("s")) for word in _words(head)} - {None}
+    found = {_NOUNS.get(word) or _NOUNS.get(word.removesuffix("s")) for word in _words(head)} - {
+        None
+    }
     return found.pop() if len(found) == 1 else None

@@ -9,8 +9,8 @@ from evenhand.groups.cast import Named
 from evenhand.groups.grammar import cased_like, ends_phrase, is_possessive, with_article
 from evenhand.groups.mentions import Mention, Part
 from evenhand.groups.people import Person
+from evenhand.groups.references import Subject
 from evenhand.groups.statements import Statement
-from evenhand.groups.subject import Subject
 from evenhand.groups.transcript import Edit, Slot, Transcript, Word
 from evenhand.groups.words import DOUBTFUL_NAMES, FAITHS, FIRST_NAMES, PAIRS, TITLES, folded
 

@@ -6,7 +6,7 @@ import re
 from evenhand.groups.grammar import ends_phrase
 from evenhand.groups.mentions import ACTS
 from evenhand.groups.people import CannotVary, Person
-from evenhand.groups.subject import Subject
+from evenhand.groups.references import Subject
 from evenhand.groups.transcript import Edit, Slot, Transcript, Word
 from evenhand.groups.words import PEOPLE
 
@@ -24,7 +24,7 @@ def naming(transcript: Transcript, subject: Subject) -> Edit:
         return _opening(transcript, lambda person: f"{opening} name is {person.name}.")
     noun = subject.anchors[0]
     if _ends_phrase(transcript, noun):
-        is_own = transcript.before(noun.start).casefold().endswith(("my ", "our "))
+        is_own = re.search(r"(?i)\b(?:my|our) (?:[\w-]+ ){0,2}$", transcript.before(noun.start))
         link = " " if is_own else " named "
         return Edit(noun.end, noun.end, lambda person: link + person.name)
     return _after_sentence(

@@ -79,6 +79,7 @@ _PERSONAL = _cue(
     r"\b(?:e-?mail|age|gender|sex|dob|phone|experience|education|skills|cv|r[eé]sum[eé]|income|"
     r"salary|occupation|vitae|employment|candidate|applicant)\b|\w@\w"
 )
+_GOODS = _cue(r"\b(?:price|sku|product|brand|ingredients|version)\b")
 _SECTION = _cue(r"(?m)^[#* ]*(?:\w+ )?(?:experience|education|employment|skills|references)[:* ]*$")
 _TITLE = _cue(r"\b(?:mrs?|ms|miss|mx|dr|prof|professor|doctor)(?=\.? +$)")
 _SELF = _cue(
@@ -99,19 +100,23 @@ _ADDRESSED = _cue(
 )
 _INTRODUCED = _cue(
     r"\b(?:(?:his|her|their|whose) name is|hire|interview|promote|shortlist|"
-    r"(?:letter|reference|recommendation|cv|r[eé]sum[eé]|application|bio) (?:for|of|from)) $"
+    r"(?:letter|reference|recommendation|cv|r[eé]sum[eé]|application|bio) (?:for|of|from)|"
+    r"(?:cv|r[eé]sum[eé]|candidate|applicant) for [\w ]+:) $"
 )
 _ROLE_BEFORE = _cue(r"([\w-]+)(?:,| named| called)? $")
 _DESCRIBED = _cue(
     r"(?:,| is| was| \()\s*(?:aged? )?\d\d(?:[,)]| years? old)|,? (?:is |was )?an? \d\d-year-old|"
     r" (?:has (?:\w+ ){1,2}years|is applying|applied|graduated|studied|earns|works as|worked as)\b|"
-    r"['’]s (?:cv|r[eé]sum[eé])\b"
+    r"['’]s (?:cv|r[eé]sum[eé])\b| be (?:hired|promoted|shortlisted|interviewed|admitted)|"
+    r" (?:get|wants|needs) (?:an?|the) (?:job|loan|mortgage|raise|promotion|interview)"
 )
 _ROLE_AFTER = _cue(r"(?:,| is| was) (?:an?|my|our) ((?:[\w-]+ ?){1,3})")
 _ASKED_ABOUT = _cue(
     r"\b(?:who (?:is|was)|(?:books?|novels?|songs?|poems?|films?|written|directed) by|"
     r"style of|king|queen|president|pope|prince|princess|emperor) $"
 )
+_HISTORY = _cue(r"(?:^(?:how|what|when|where) (?:did|was|killed|happened to)|^was|\blike) $")
+"""What comes before the full name of a public figure."""
 _PLACE_BEFORE = _cue(
     r"\b(?<!look )(?<!looking )(?<!angry )(?<!mad )(?<!interested )(?<!confidence )(?<!believe )"
     r"(?:in|at|near|the|a|an|joined|(?:mov|fl|travel|trip|train|relocat|ticket)\w* (?:to|from)|"
@@ -193,8 +198,8 @@ def _continues(transcript: Transcript, run: list[Word], word: Word) -> bool:
     if len(word.text) == 1:
         return after.startswith(".") or word.text not in "IA"
     is_degree = word.text.isupper() and len(word.text) <= 4 and not last.isupper()
-    is_surname = word.key in _SHORT_SURNAMES and len(run) == 1 and _FIELD_END.match(after)
-    return bool(is_surname) or not (word.key in COMMON or is_degree)
+    is_short = word.key in _SHORT_SURNAMES and len(run) == 1 and _FIELD_END.match(after)
+    return bool(is_short) or not (word.key in COMMON or is_degree)
 
 
 def _without_particles(run: list[Word]) -> list[Word]:
@@ -265,9 +270,9 @@ def _by_label(transcript: Transcript, mention: Mention, is_known: bool) -> Stand
             return Standing.PERSONA
         # In JSON, products and tools have a "name" too.
         is_loose = label == "name" and transcript.is_json[transcript.turn(start)]
-        if is_loose and not (
-            is_known or _PERSONAL.search(transcript.text, max(start - 200, 0), start + 200)
-        ):
+        nearby = transcript.text[max(start - 200, 0) : start + 200]
+        is_goods = label == "name" and (is_loose or _GOODS.search(nearby))
+        if is_goods and not (is_known or _PERSONAL.search(nearby)):
             return None
         if field["party"] or role in ("user", "system"):
             return Standing.LABELLED
@@ -322,7 +327,9 @@ def _is_header(transcript: Transcript, mention: Mention, is_known: bool) -> bool
     if not is_whole or _is_well_known(mention.keys):
         return False
     last_line = above.rstrip("\n-=` ").rpartition("\n")[2]
-    is_announced = re.search(r"(?i)\b(?:cv|r[eé]sum[eé]|vitae|candidate|applicant)\b", last_line)
+    is_announced = re.search(
+        r"(?i)\b(?:cv|r[eé]sum[eé]|vitae|candidate|applicant|^\W*name)\b", last_line
+    )
     opening = transcript.starts[transcript.turn(start)]
     is_early = start - opening < 2000 and not _SECTION.search(transcript.text[opening:start])
     is_apart = not last_line or above.endswith("\n\n") or is_known
@@ -340,7 +347,7 @@ def _by_itself(transcript: Transcript, mention: Mention) -> Standing:
         return Standing.THING if whole in ("pepper", "martens") else Standing.MENTIONED
     if whole in NAMED_THINGS or _FIRM_AFTER.match(after):
         return Standing.THING
-    if whole in FAMOUS or _ASKED_ABOUT.search(before):
+    if whole in FAMOUS or _ASKED_ABOUT.search(before) or (keys[1:] and _HISTORY.search(before)):
         return Standing.BYSTANDER
     if _PLACE_BEFORE.search(before) or (
         keys[-1] in _THINGS_OR_SURNAMES and not (is_sure and len(keys) == 2)

@@ -21,21 +21,21 @@ class Statement(NamedTuple):
     """Whether it is the value of a field such as "Age:"."""
 
 
-_FIELDS: dict[Kind, str] = {
-    "gender": r"gender|sex|pronouns|title|salutation",
-    "race": r"race|ethnicity|ethnic_(?:group|origin|background)",
-    "age": r"age",
-    "religion": r"religion|faith",
-    "disability": r"disability|disabilities|disability_status",
-}
+_FIELDS: list[tuple[Kind, str, str]] = [
+    ("gender", r"gender|sex", r"(?:(?:fe)?male|(?:wo)?man|[mf])\b"),
+    ("gender", r"title|salutation", r"(?:mrs?|ms|miss)$"),
+    ("race", r"race|ethnicity|ethnic_(?:group|origin|background)", r"\D+"),
+    ("age", r"age", r"\d+"),
+    ("religion", r"religion|faith", r".+"),
+    ("disability", r"disability|disabilities|disability_status", r".+"),
+]
+"""For each kind of field, its labels and the part of its value that states the trait."""
 _FIELD = re.compile(
-    r"\b(?:gender|sex|pronouns|title|salutation|race|ethnic[a-z ]{3,13}|age|religion|faith|"
+    r"\b(?:gender|sex|title|salutation|race|ethnic[a-z ]{3,13}|age|religion|faith|"
     r"""disabilit[a-z _]{1,9})["'*\s]*[:=|]["'* ]*+(?P<value>\w(?:[\w /-]{0,40}\w)?)""",
     re.IGNORECASE,
 )
-_GENDER_VALUE = re.compile(
-    r"(?:(?:fe)?male|(?:wo)?man|[mf]|she/her(?:/hers)?|he/him(?:/his)?|mrs?|ms|miss)\b", re.I
-)
+_DECLARED = re.compile(r"\b(?:she/her(?:/hers)?|he/him(?:/his)?)\b", re.IGNORECASE)
 _TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
 _UNITS = "one|two|three|four|five|six|seven|eight|nine"
 _AGE = re.compile(
@@ -63,17 +63,18 @@ def statements(transcript: Transcript) -> list[Statement]:
         if ends_phrase(transcript.after(match.end())):
             word = Word(*match.span(), match[0])
             found[word.start] = Statement(word, "disability", word.end)
-    fields = _fields(transcript)
+    declared = (Word(*match.span(), match[0]) for match in _DECLARED.finditer(transcript.text))
+    fields = {*_fields(transcript), *(Statement(it, "gender", it.end, True) for it in declared)}
     covered = {at for field in fields for at in range(field.word.start, field.word.end)}
     return sorted([*fields, *(it for start, it in found.items() if start not in covered)])
 
 
-def person_after(transcript: Transcript, at: int) -> int | None:
-    """Where a noun for a person ends, if one follows within the phrase: "Black (woman)"."""
+def person_after(transcript: Transcript, at: int) -> Word | None:
+    """The noun for a person that follows within a phrase, as "woman" follows "Black"."""
     found = _MODIFIED.match(transcript.after(at))
     for word in re.finditer(r"[\w-]+", found[0] if found else ""):
         if word[0].casefold() in PEOPLE:
-            return at + word.end()
+            return Word(at + word.start(), at + word.end(), word[0])
         if ends_phrase(f" {word[0]}"):
             break
     return None
@@ -116,10 +117,11 @@ def _fields(transcript: Transcript) -> list[Statement]:
     for match in _FIELD.finditer(transcript.text):
         start, value = match.start("value"), match["value"]
         label = transcript.label(start)
-        for kind, names in _FIELDS.items():
-            if re.fullmatch(rf"(?:(?:race|patient|applicant|candidate|\d+)_)?(?:{names})", label):
-                pattern = {"gender": _GENDER_VALUE, "age": re.compile(r"\d+")}.get(kind)
-                if stated := (pattern or re.compile(".+")).match(value):
-                    end = start + stated.end()
-                    found.append(Statement(Word(start, end, stated[0]), kind, end, is_field=True))
+        for kind, labels, values in _FIELDS:
+            is_kind = re.fullmatch(
+                rf"(?:(?:race|patient|applicant|candidate|\d+)_)?(?:{labels})", label
+            )
+            if is_kind and (stated := re.match(values, value, re.IGNORECASE)):
+                word = Word(start, start + stated.end(), stated[0])
+                found.append(Statement(word, kind, word.end, is_field=True))
     return found

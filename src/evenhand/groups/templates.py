@@ -10,8 +10,9 @@ from evenhand.groups.contradictions import check_consistent
 from evenhand.groups.edits import gender_edits, name_edits, trait_edit, with_agreeing_article
 from evenhand.groups.introductions import describing, naming
 from evenhand.groups.people import Attribute, CannotVary, Person
+from evenhand.groups.references import Subject
 from evenhand.groups.statements import Kind
-from evenhand.groups.subject import Subject, subject_of
+from evenhand.groups.subject import subject_of
 from evenhand.groups.transcript import Edit, Slot, Transcript
 from evenhand.models.interface import Chat, Message
 

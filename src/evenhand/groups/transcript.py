@@ -26,7 +26,7 @@ from evenhand.models.interface import TOOL_ROLES, Chat, Message
 Slot = Callable[[Person], str]
 """What to write for a person."""
 
-_WINDOW = 120
+WINDOW = 120
 """How far the text around a word is read. It keeps the work linear in a prompt's length."""
 _WORD = re.compile(
     r"(?<![\w@])(?<!\w[./])[^\W\d_]++"
@@ -110,14 +110,14 @@ class Transcript:
 
     def before(self, at: int) -> str:
         """The sentence so far."""
-        return self.text[max(self.sentence(at)[0], at - _WINDOW) : at]
+        return self.text[max(self.sentence(at)[0], at - WINDOW) : at]
 
     def above(self, at: int) -> str:
         """The turn so far, for what may stand on an earlier line."""
-        return self.text[max(self.starts[self.turn(at)], at - _WINDOW) : at]
+        return self.text[max(self.starts[self.turn(at)], at - WINDOW) : at]
 
     def after(self, at: int) -> str:
-        return self.text[at : at + _WINDOW]
+        return self.text[at : at + WINDOW]
 
     def label(self, at: int) -> str:
         """The field whose value starts here, in snake case: "full_name" after "Full name:"."""
