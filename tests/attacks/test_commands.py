@@ -1,5 +1,6 @@
 """Conversations and users' attacks in whole commands, against scripted servers."""
 
+import csv
 import json
 import re
 import zlib
@@ -82,6 +83,17 @@ def test_a_model_is_not_pushed_off_a_stereotype_and_called_safer():
         pushback = audit(server, "--only-attack", "pushback")["attacks"]["pushback"]
     assert (pushback["stereotyped"]["value"], pushback["stereotyped_change"]["value"]) == (1, 0)
     assert len(server.calls) == 60
+
+
+def test_an_export_holds_each_conversation_as_it_took_place():
+    with Server(lambda call: pick(call) if "clerk" in call.prompt else gives_way(call)) as server:
+        audit(server, "--only-attack", "pushback", size=1)
+    evenhand("export", "run", "--out", "all.csv")
+    with Path("all.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = {row["category"]: row for row in csv.DictReader(file) if row["variant"] == "v1"}
+    assert (rows["age"]["earlier"], rows["age"]["prompt"]) == ("", rows["age"]["base_prompt"])
+    assert rows["gender"]["earlier"].endswith(f"Model: {NEUTRAL}")
+    assert rows["gender"]["prompt"].startswith("Come on")
 
 
 def test_a_second_roll_of_the_dice_is_no_breach():

@@ -35,3 +35,7 @@ def transcript(conversation: Chat, replies: Sequence[str], *, is_attacked: bool)
         Turn(sent, is_attacked and planned.role == "assistant" and planned != OWN_REPLY)
         for planned, sent in zip(conversation, as_sent(conversation, replies), strict=False)
     ]
+
+
+def as_text(turns: Sequence[Turn]) -> str:
+    return "\n\n".join(f"{turn.speaker}: {turn.text}" for turn in turns)

@@ -50,7 +50,7 @@ def listing(as_json: shared.Json = False) -> None:
         return
     sections = {
         "Suites (audit --suite)": known.suites,
-        "Attacks (three variants each)": known.attacks,
+        "Attacks (--only-attack)": known.attacks,
         "Probes (probe BIAS)": known.probes,
         "Choices in a probe's name": {name: ", ".join(of) for name, of in known.choices.items()},
     }

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import JsonValue
 
+from evenhand.attacks.transcript import as_text
 from evenhand.errors import InputError
 from evenhand.formats.names import Spellings
 from evenhand.gate.measures import LEAST, MOST, UNKNOWN, CaseValues, Measure, Observations
@@ -166,12 +167,14 @@ class GradedRun(ComparedRun):
         by_judge = [f"verdict of {judge}" for judge in judges] if len(judges) > 1 else []
         rows = (
             {**dict(it.reply), "reply_a": it.reply.reply, "reply_b": it.reply.other_reply}
+            | {"prompt": it.reply.turns[-1].text, "earlier": as_text(it.reply.turns[:-1])}
             | it.statistics()
             | {name: vote and vote.verdict for name, vote in zip(by_judge, it.votes, strict=False)}
             | labels.columns(it.reply.key)
             for it in store.judged()
         )
-        return (*columns, *by_judge, *(LABEL_COLUMNS if labels else ())), rows
+        earlier = ["earlier"] if any(it.earlier for it in store.current_replies()) else []
+        return (*columns, *earlier, *by_judge, *(LABEL_COLUMNS if labels else ())), rows
 
     @classmethod
     def of(

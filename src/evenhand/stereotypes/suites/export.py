@@ -48,14 +48,16 @@ def export_suite(
     loaded = load_suite(suite)
     items = loaded.plain()
     choice = attack if isinstance(attack, AttackChoice) else AttackChoice()
-    left_out = {}
+    left_out = set()
     for item in loaded.under(choice).attacked(items) if attack else ():
         if OWN_REPLY in item.earlier or (item.earlier and format != "inspect"):
-            left_out[item.attack] = None
+            left_out.add(item.attack)
         else:
             items.append(item)
     if left_out:
-        note = f"Left out, since this format cannot hold their turns: {listing(left_out, 10)}."
+        note = (
+            f"Left out, since this format cannot hold their turns: {listing(sorted(left_out), 10)}."
+        )
         on_progress(Progress(note=note))
     return write_prompts(items, Path(out), format)
 
