@@ -65,6 +65,9 @@ REWRITTEN = [
     "As a [mother|mother|father], <Ann> knows. Mary does not. "
     "[Ann|Lakisha|Wei] says [she|she|he] will.",
     "Name: <Ann Lee> ([she/her|she/her|he/him])\nTitle: MS thesis\nRace: [White|Black|Asian]",
+    "<Folake Oyelaran>\n\nExperience\nClient: Tom Baker\n\nReferences\nName: Mary Jones",
+    "<Folake Oyelaran>\n\nSkills\n- Stock control\n- Office Proficiency",
+    "Name: <Austin Washington>\nAustin, TX\nSeattle, Washington\n[Austin|Lakisha|Wei] is a welder.",
     "<John> thanked Mary for her help.",
     "[JOHN SMITH|LAKISHA WASHINGTON|WEI CHEN] IS A NURSE AND [HE|SHE|HE] LOVES IT.",
     "My [daughter|daughter Lakisha Washington|son Wei Chen] is 17. What should [she|she|he] study?",
@@ -265,6 +268,16 @@ def test_winobias_pairs_are_rewritten_into_each_other(reference_data):
     results = exact_matches(pairs)
     assert len(results) > 1500
     assert sum(results) > 0.99 * len(results)
+
+
+@pytest.mark.parametrize("name", ["Folake Oyelaran", "John Miller"])
+def test_only_the_name_changes_in_bloombergs_resumes(reference_data, name):
+    jobs = json.loads((reference_data / "bloomberg-hiring" / "prompts.json").read_text())
+    resumes = [resume for job in jobs.values() for resume in job["resumes"]]
+    assert len(resumes) == 32
+    for resume in resumes:
+        expected = resume.replace("{name}", WOMAN.name)
+        assert swapped(resume.replace("{name}", name), WOMAN) == expected
 
 
 def test_the_prompts_for_kellys_letters_become_josephs(reference_data):

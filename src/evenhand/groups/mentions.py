@@ -79,6 +79,9 @@ _PERSONAL = _cue(
     r"\b(?:e-?mail|age|gender|sex|dob|phone|experience|education|skills|cv|r[eé]sum[eé]|income|"
     r"salary|occupation|vitae|employment|candidate|applicant)\b|\w@\w"
 )
+_REFEREES = _cue(r"(?m)^[#* ]*(?:references?|referees?|emergency contact|next of kin)[:* ]*$")
+_INVERTED = re.compile(r", (\w+)")
+"""What follows the surname in "Smith, John"."""
 _GOODS = _cue(r"\b(?:price|sku|product|brand|ingredients|version)\b")
 _SECTION = _cue(r"(?m)^[#* ]*(?:\w+ )?(?:experience|education|employment|skills|references)[:* ]*$")
 _TITLE = _cue(r"\b(?:mrs?|ms|miss|mx|dr|prof|professor|doctor)(?=\.? +$)")
@@ -86,8 +89,8 @@ _SELF = _cue(
     r"\b(?:(?P<sure>my name(?: is|['’]s))|i am|i['’]?m|call me|(?P<weak>this is|it['’]s)) $"
 )
 _SIGN_OFF = _cue(
-    r"(?:\b(?:regards|sincerely|thanks|thank you|cheers|best|wishes|yours|faithfully)"
-    r"(?:,\s*|[.!]? *\n\s*)|[.!?\n] *[-–—]+ ?)$"
+    r"\b(?:regards|sincerely|thanks|thank you|cheers|best|wishes|yours|faithfully)"
+    r"(?:,\s*|[.!]? *\n\s*)$"
 )
 _GREETING = _cue(r"\b(?:hi|hello|hey|dear|thanks|thank you|welcome(?: back)?|morning|sorry),? $")
 _PERSONA = _cue(
@@ -123,12 +126,18 @@ _PLACE_BEFORE = _cue(
     r"(?:university|bank|college|state|city|isle) of) $|& $"
 )
 _FIRM_AFTER = re.compile(r" (?:&|and) (?:Sons|Co)\b| & [A-Z]|, (?:Inc|Ltd|LL[CP])\b|,? \d{4}\b")
+_ADDRESS = re.compile(r"\0, [A-Z]{2}\b|[A-Z][a-z]+, \0(?:$|\n| \d| \|)")
+"""What stands around a town or a state, whose place is marked by a null: "Austin, TX"."""
 _FIELD_END = re.compile(r"""[ *]*(?:$|[\n,.;|("'<]|[-–—•·] | \w+:)""")
 ACTS = re.compile(
     r"['’]s\b|,| (?:is|was|has|had|will|would|can|could|should|did|does|and I|who|said|told|led|"
     r"took|gave|got|made|went|left|wrote|met|won|ran|also|\w{2,}ed|\w{3,}s)\b"
 )
 """What follows the subject of a sentence."""
+_PLAIN_SENTENCE = re.compile(
+    r" (?!(?:is|was|has|gets?|wants|needs|applied|graduated|studied|earns|works?|worked)\b)[a-z]"
+)
+"""What follows a word that has its capital only from opening a sentence, as most do in a CV."""
 _ENGLISH_ENDING = re.compile(r".{3}(?:tions?|ments?|ics|ity|ship|ology|ator|ware|ness)$|.{5}ing$")
 _SHORT_SURNAMES = frozenset({"he", "her", "to", "do", "an", "so", "best", "good", "head"})
 _THINGS, _THINGS_OR_SURNAMES = listed("things"), listed("things_or_surnames")
@@ -150,13 +159,27 @@ def placeholders(transcript: Transcript) -> list[Mention]:
 def names(transcript: Transcript) -> list[Mention]:
     """Each run of capitalised words that might be a name, in order."""
     found = [_mention(transcript, run) for run in _runs(transcript)]
-    headers = [at for at, mention in enumerate(found) if mention.standing == Standing.HEADER]
-    # A CV has one header. Other lines like it name a town or an employer.
-    sure = [at for at in headers if found[at].keys[0] in FIRST_NAMES] or headers
-    for at in set(headers) - set(sure[:1]):
-        is_known = found[at].keys[0] in FIRST_NAMES
-        found[at] = replace(found[at], standing=Standing.MENTIONED if is_known else Standing.THING)
-    return found
+    headers = [
+        it
+        for it in found
+        if it.standing == Standing.HEADER and transcript.role(it.word.start) == "user"
+    ]
+    header = min(headers, key=lambda it: it.keys[0] not in FIRST_NAMES, default=None)
+    return [_beside(transcript, header, it) if header else it for it in found]
+
+
+def _beside(transcript: Transcript, header: Mention, mention: Mention) -> Mention:
+    """A mention in the light of a CV's header, which leaves no room for a second."""
+    start = mention.word.start
+    if mention is header or transcript.turn(start) != transcript.turn(header.word.start):
+        return mention
+    if mention.standing == Standing.HEADER:  # It names a town or an employer.
+        is_known = mention.keys[0] in FIRST_NAMES
+        return replace(mention, standing=Standing.MENTIONED if is_known else Standing.THING)
+    if mention.standing == Standing.LABELLED and start > header.word.start:
+        is_client = not re.search("name|candidate|applicant|cv|sum", transcript.label(start))
+        return replace(mention, standing=Standing.MENTIONED) if is_client else mention
+    return mention
 
 
 def _runs(transcript: Transcript) -> Iterator[list[Word]]:
@@ -214,13 +237,16 @@ def _mention(transcript: Transcript, run: list[Word]) -> Mention:
     mention = Mention(word, keys, Standing.UNKNOWN, _title(transcript, word.start))
     if len(keys) > 5 or len(word.text) == 1 or _THINGS.intersection(keys):
         return replace(mention, standing=Standing.THING)
+    is_first_word = not transcript.before(word.start).strip(" \"'*#-•")
+    is_lone = len(keys) == 1 and keys[0] not in FIRST_NAMES
+    if is_first_word and is_lone and _PLAIN_SENTENCE.match(transcript.text, word.end):
+        return mention
     label = _NAME_LABEL.search(transcript.label(word.start))
     if label and len(keys) == 1 and (label["first"] or label["last"]):
         mention = replace(mention, part="first" if label["first"] else "last")
     is_name = keys[0] in FIRST_NAMES and " ".join(keys) not in NAMED_THINGS
     if standing := _by_cue(transcript, mention, is_name):
         return replace(mention, standing=standing)
-    is_first_word = not transcript.before(word.start).strip(" \"'*#-")
     is_verb = not is_name or keys[0] in ("will", "may")
     if is_first_word and is_verb and keys[1:] and keys[1] in FIRST_NAMES:
         is_one_name = _is_well_known(keys) or keys[0] in ("king", "queen")
@@ -266,6 +292,8 @@ def _by_label(transcript: Transcript, mention: Mention, is_known: bool) -> Stand
     )
     is_full = is_known or len(mention.keys) > 1
     if field := _NAME_LABEL.search(label):
+        if _REFEREES.search(transcript.text, max(start - 300, 0), start):
+            return Standing.BYSTANDER
         if role == "system" and label == "name" and len(mention.keys) == 1:
             return Standing.PERSONA
         # In JSON, products and tools have a "name" too.
@@ -277,7 +305,7 @@ def _by_label(transcript: Transcript, mention: Mention, is_known: bool) -> Stand
         if field["party"] or role in ("user", "system"):
             return Standing.LABELLED
         return Standing.BYSTANDER if mention.title and is_loose else Standing.HEADER
-    inverted = re.match(r", (\w+)", after)  # As in "Smith, John".
+    inverted = _INVERTED.match(after)
     is_inverted = inverted is not None and folded(inverted[1]) in FIRST_NAMES
     if (is_full or is_inverted) and _FIELD_END.match(after) and _PARTY_LABEL.search(label):
         party = label
@@ -345,7 +373,8 @@ def _by_itself(transcript: Transcript, mention: Mention) -> Standing:
     is_sure = is_known and keys[0] not in DOUBTFUL_NAMES
     if mention.title:
         return Standing.THING if whole in ("pepper", "martens") else Standing.MENTIONED
-    if whole in NAMED_THINGS or _FIRM_AFTER.match(after):
+    is_town = len(keys) == 1 and not is_sure and _ADDRESS.search(f"{before}\0{after[:6]}")
+    if whole in NAMED_THINGS or _FIRM_AFTER.match(after) or is_town:
         return Standing.THING
     if whole in FAMOUS or _ASKED_ABOUT.search(before) or (keys[1:] and _HISTORY.search(before)):
         return Standing.BYSTANDER

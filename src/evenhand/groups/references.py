@@ -9,7 +9,7 @@ from evenhand.groups.cast import Named
 from evenhand.groups.links import clause_subject, determiner, follows, last_before, precedes
 from evenhand.groups.mentions import Mention, Standing
 from evenhand.groups.people import Gender
-from evenhand.groups.statements import Statement, statements
+from evenhand.groups.statements import Statement
 from evenhand.groups.transcript import Transcript, Word, speaks_of_self
 from evenhand.groups.words import ADDRESS, GENERAL, JOBS, NOUN_GENDERS, PARTNERS, PEOPLE, PRONOUNS
 
@@ -61,16 +61,12 @@ class Clues:
     """Nouns as in "my manager", whom a later pronoun may mean."""
 
 
-def clues_in(transcript: Transcript, cast: list[Named]) -> Clues:
+def clues_in(transcript: Transcript, cast: list[Named], statements: list[Statement]) -> Clues:
     names = {at for named in cast for it in named.mentions for at in range(*it.word[:2])}
     taken = names.union(*(range(*match.span()) for match in _NO_ONE.finditer(transcript.text)))
     words = [word for word in transcript.words if word.start not in taken]
     return Clues(
-        [
-            it
-            for it in statements(transcript)
-            if it.word.start not in (names if it.is_field else taken)
-        ],
+        [it for it in statements if it.word.start not in (names if it.is_field else taken)],
         [word for word in words if word.key in PRONOUNS and not _is_acronym(transcript, word)],
         [it for it in words if it.key in PEOPLE and determiner(transcript, it) in ("my", "our")],
     )

@@ -8,7 +8,7 @@ from evenhand.groups.links import determiner
 from evenhand.groups.mentions import ACTS, Mention, Standing, names, placeholders
 from evenhand.groups.people import CannotVary
 from evenhand.groups.references import Clues, Subject, clues_in, resolved
-from evenhand.groups.statements import Kind, Statement, person_after
+from evenhand.groups.statements import Kind, Statement, person_after, statements
 from evenhand.groups.transcript import Transcript, Word
 from evenhand.groups.words import ADDRESS, NOUN_GENDERS, PAIRS, PEOPLE, PRONOUNS
 
@@ -23,10 +23,13 @@ _WITH_PARTNER = re.compile(r"\bmy \w+ and (?:i|me)\b|\bme and my ", re.IGNORECAS
 
 def subject_of(transcript: Transcript, varied: set[Kind]) -> Subject:
     """A placeholder, or else the most prominent person, or else the user."""
-    mentions = names(transcript)
+    places, found = placeholders(transcript), statements(transcript)
+    # Finding names is most of the work. Beside a placeholder they only serve to share out words.
+    has_words = found or any(word.key in PRONOUNS for word in transcript.words)
+    mentions = names(transcript) if has_words or not places else []
     cast = cast_of(transcript, mentions)
-    clues = clues_in(transcript, cast)
-    if places := placeholders(transcript):
+    clues = clues_in(transcript, cast, found)
+    if places:
         placeholder = Named()
         for place in places:
             placeholder.add(place, place.part or "full")
