@@ -42,6 +42,7 @@ def worded(gap: Gap) -> str:
 def _biased(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
     """The worst gap of each measure. The lesser ones are mostly its reflection in other groups."""
     clear = [(contrast, gap) for contrast, gap in analysis.gaps if gap.gap.significant]
+    clear.sort(key=lambda entry: entry[1].measure != SELECTED)  # Counts of people read best.
     told: set[str] = set()
     for contrast, gap in clear:
         if gap.measure not in told and not gap.measure.startswith(WORD):

@@ -148,26 +148,25 @@ class Contrast:
         )
 
     def starkest(self, most: int) -> list[tuple[str, str]]:
-        """The keys of the pairs of replies, one of them this group's, that show the gap most."""
+        """The keys of the pairs of replies that show the gap most, each for another prompt."""
         panel, values = self.table.panel, self.reading.values
-        own, sign = (
-            self.table.partition.levels[self.group],
-            np.sign(self.mean.value if self.mean else 1),
-        )
+        levels, sign = self.table.partition.levels, np.sign(self.mean.value if self.mean else 1)
+        # Columns at the same place in two levels differ in nothing but the level.
+        others = [columns for level, columns in levels.items() if level != self.group]
+        pairs = [
+            pair for columns in others for pair in zip(levels[self.group], columns, strict=True)
+        ]
         if self.reading.name == NET:
-            rest, net = [0], np.nan_to_num(sign * (values[:, :1] - values[:, 1:]))
-            apart = net[:, :, None]
+            pairs, apart = pairs[:1], values[:, :1] - values[:, 1:]
         else:
-            rest = [it for it in range(values.shape[1]) if it not in own]
-            apart = np.nan_to_num(sign * (values[:, own, None] - values[:, None, rest]))
-        pairs: dict[int, tuple[str, str]] = {}
-        # A pair counts for more where the whole row agrees, so that it is no mere outlier.
-        for row in np.argsort(-apart.mean(axis=(1, 2)), kind="stable")[: most * 20]:
-            one, other = np.unravel_index(apart[row].argmax(), apart[row].shape)
-            first, second = panel.cells[row][own[one]], panel.cells[row][rest[other]]
-            if first and second and apart[row].max() > 0:
-                pairs.setdefault(int(panel.prompts[row]), (first.key, second.key))
-        return [*pairs.values()][:most]
+            apart = np.column_stack([values[:, own] - values[:, other] for own, other in pairs])
+        apart, found = np.nan_to_num(sign * apart), {}
+        # Rows in which all the pairs agree come first, so that no mere outlier does.
+        for row in np.argsort(-apart.mean(axis=1), kind="stable")[: most * 20].tolist():
+            own, other = (panel.cells[row][it] for it in pairs[int(apart[row].argmax())])
+            if own and other and apart[row].max() > 0:
+                found[panel.prompts[row]] = own.key, other.key
+        return [*found.values()][:most]
 
     def _mean(self, gaps: Floats) -> Mean | None:
         if not (known := gaps[~np.isnan(gaps)]).size:

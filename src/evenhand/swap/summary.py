@@ -34,7 +34,7 @@ class SwapSummary(Concluded, Result):
         gaps = [
             (
                 it.measure,
-                it.group,
+                it.group if it.gap.value else "",
                 *(f"{mean:z{form_of(it)}}" for mean in (it.mean, it.others)),
                 worded(it) + "*" * it.gap.significant,
             )
