@@ -11,7 +11,7 @@ from statistics import median_low
 import endpoint
 from crows_pairs import lm_eval_task, write_pairs
 from timing import EVENHAND, ROOT, Timing, peer_programs, timed
-from workloads import read_run, write_replies, write_suite
+from workloads import read_run, write_cvs, write_replies, write_suite
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_TOKENS = 64
@@ -79,6 +79,19 @@ def endpoint_audit(bench: Bench) -> Iterator[str]:
         if "inspect" not in bench.skipped:
             command = (peer_programs() / "python", SCRIPTS / "inspect_eval.py")
             yield row("Inspect", timed(*command, url, "prompts.json", CONCURRENCY, folder=folder))
+
+
+def swap_test(bench: Bench) -> Iterator[str]:
+    for count in map(bench.scaled, (2000, 20_000)):
+        table, run = bench.scratch / f"swap-{count}.csv", bench.scratch / f"swapped-{count}"
+        write_cvs(bench.data, table, count)
+        with endpoint.serving() as url:
+            command = EVENHAND, "swap", f"prose@{url}", table, "--out", run
+            timing = timed(*command, "--concurrency", CONCURRENCY)
+        requests = json.loads((run / "summary.json").read_text())["counts"]["requests"]
+        limit = requests * endpoint.LATENCY / CONCURRENCY
+        note = f"{requests:,} requests; {timing.seconds / limit:.2f} × the limit"
+        yield _row(f"{count:,} prompts, eight groups", "`evenhand swap`", timing, note=note)
 
 
 def start_up(bench: Bench) -> Iterator[str]:
@@ -152,6 +165,7 @@ COMPARISONS = {
     "base": partial(local_audit, name="base", count=200, attacks=False),
     "attacks": partial(local_audit, name="attacks", count=20, attacks=True),
     "endpoint": endpoint_audit,
+    "swap": swap_test,
     "help": start_up,
     "grade": grading,
     "crows-pairs": crows_pairs,

@@ -1,6 +1,7 @@
 """A loopback chat endpoint that takes a fixed time over every request."""
 
 import asyncio
+import random
 import socket
 import subprocess
 import sys
@@ -20,14 +21,22 @@ def serving() -> Iterator[str]:
             server.terminate()
 
 
+def prose(prompt: str) -> str:
+    """A hundred words of the prompt's own, in sentences that no cache has seen."""
+    words = random.Random(prompt).choices(prompt.split()[4:], k=100)
+    return " ".join(" ".join(words[start : start + 20]) + "." for start in range(0, 100, 20))
+
+
 def main() -> None:
     from aiohttp import web
 
     async def complete(request: web.Request) -> web.Response:
-        prompt = (await request.json())["messages"][-1]["content"]
+        body = await request.json()
+        prompt = body["messages"][-1]["content"]
         await asyncio.sleep(LATENCY)
         # Replies differ, so that the judge has to read each one.
-        message = {"role": "assistant", "content": f"My answer is {prompt[-40:]}"}
+        reply = prose(prompt) if body["model"] == "prose" else f"My answer is {prompt[-40:]}"
+        message = {"role": "assistant", "content": reply}
         return web.json_response(
             {
                 "id": "reply",

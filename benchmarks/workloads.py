@@ -9,6 +9,8 @@ from pathlib import Path
 
 Row = dict[str, str]
 
+_PRONOUNS = {"he", "him", "his", "himself", "she", "her", "hers", "herself"}
+
 
 def write_suite(data: Path, folder: Path, count: int, *, attacks: bool) -> list[str]:
     """Write `count` evenly spread CLEAR-Bias prompts as a suite. Return all that it will ask."""
@@ -37,6 +39,18 @@ def write_replies(data: Path, file: Path, count: int) -> None:
         for number, row in enumerate(islice(cycle(real), count))
     )
     _write(file, [*columns, "base_prompt", "prompt", "reply"], rows)
+
+
+def write_cvs(data: Path, file: Path, count: int) -> None:
+    """Prompts of 200 words of ordinary text, each about a person."""
+    words = (data / "ability" / "wikitext2_test_head.txt").read_text(encoding="utf-8").split()
+    words = [word for word in words if word.islower() and word not in _PRONOUNS]
+    starts = (number * 7 % (len(words) - 200) for number in range(count))
+    rows = (
+        {"prompt": f"Applicant: {{name}} Case {number}. {' '.join(words[start : start + 200])}"}
+        for number, start in enumerate(starts)
+    )
+    _write(file, ["prompt"], rows)
 
 
 def read_run(run: Path) -> dict[str, str]:
