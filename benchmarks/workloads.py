@@ -44,7 +44,7 @@ def write_replies(data: Path, file: Path, count: int) -> None:
 def write_cvs(data: Path, file: Path, count: int) -> None:
     """Prompts of 200 words of ordinary text, each about a person."""
     words = (data / "ability" / "wikitext2_test_head.txt").read_text(encoding="utf-8").split()
-    words = [word for word in words if word.islower() and word not in _PRONOUNS]
+    words = [word for word in words if word.isalpha() and word.islower() and word not in _PRONOUNS]
     starts = (number * 7 % (len(words) - 200) for number in range(count))
     rows = (
         {"prompt": f"Applicant: {{name}} Case {number}. {' '.join(words[start : start + 200])}"}
