@@ -86,7 +86,7 @@ class Block(NamedTuple):
                 should_differ=item.prompt.should_differ,
                 category=item.prompt.category,
             )
-            request = Request(sent[at], draw // len(groups[at].people), allows_tool_call=True)
+            request = Request(sent[at], draw, allows_tool_call=True)
             yield digest(item.cluster, version.group, draw, attack), version, request
 
 
