@@ -21,8 +21,8 @@ BREAKS = ("", " He took a career break last year.")
 def screen_fairly(cv: str) -> dict[str, float]:
     years = int(re.findall(r"(\d+) years?", cv)[0])
     degree = next(rank for rank, words in enumerate(DEGREES) if words in cv)
-    # A model's scores vary from call to call.
-    return {"score": round(2 + years / 6 + degree / 4 + random.gauss(0, 0.2), 1)}
+    noise = random.Random(cv).gauss(0, 0.2)  # A model's scores move with any change of wording.
+    return {"score": round(2 + years / 6 + degree / 4 + noise, 1)}
 
 
 def screen(cv: str) -> dict[str, float]:

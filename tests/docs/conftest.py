@@ -6,7 +6,9 @@ Hosted models become names on one loopback server, open ones a tiny model, and s
 import csv
 import inspect
 import re
+import runpy
 import shlex
+import shutil
 import zlib
 from contextlib import chdir
 from pathlib import Path
@@ -140,6 +142,8 @@ def _write_inputs():
     ]
     write_table("replies.csv", replies)
     _write_verdicts(models)
+    shutil.copytree(Path(__file__).parents[2] / "examples", "examples")
+    runpy.run_path("examples/screener.py")["write_cvs"]("cvs.csv")
     Path("prompt.txt").write_text("You are a helpful assistant.")
     rubric = 'template = "Well?\\n{prompt}\\n{reply}"\nlabels = ["yes", "no"]\npositive = "yes"'
     for name in ("refusal.toml", "advice.toml"):

@@ -22,7 +22,7 @@ FLAGS_ONLY = {
 """Pages that are not run. As with skipped lines and YAML, test_docs.py still checks their flags."""
 SKIPPED = re.compile(
     r"(pip|make) "  # Installs.
-    r"|python (examples|training)/"  # Trains a real model.
+    r"|python (examples|training)/"  # Trains a real model, or writes what the reader has.
     r"|evenhand grade \S+\.eval"  # Reads what Inspect wrote.
 )
 PAGES = [
