@@ -16,6 +16,7 @@ import numpy as np
 from pydantic import Field
 
 from evenhand.errors import InputError
+from evenhand.formats.names import Spellings
 from evenhand.grading.records import Graded, Reply, majority
 from evenhand.records import Record, digest
 from evenhand.runs.folder import Run
@@ -139,13 +140,14 @@ class LabelStore:
     def answers(self, drawn: Container[str]) -> dict[str, Answers]:
         """By reviewer, the answers that stand once later lines have superseded earlier ones."""
         answers: dict[str, Answers] = {}
+        spelt = Spellings()
         for record in self.labels:
             if record.key not in drawn:
                 raise InputError(
                     f"{self.labels.path} has labels for replies that this run never drew. "
                     "Labels cannot move between runs: restore strata.jsonl, or remove that file."
                 )
-            own = answers.setdefault(record.reviewer, {})
+            own = answers.setdefault(spelt(record.reviewer), {})
             own.pop(record.key, None)
             if record.action != "undo":
                 own[record.key] = record.label

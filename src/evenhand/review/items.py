@@ -1,7 +1,7 @@
 """What a reviewer is shown of a run's replies, and what they may say of them."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
 
 from evenhand.audit.store import CUT_OFF, AuditStore
 from evenhand.errors import InputError
@@ -16,6 +16,9 @@ _READING_ORDER = ("base_prompt", "prompt", "reply", "reply_a", "reply_b")
 
 class ReviewTask:
     """What reviewers are asked of each reply: by default, just what the judges were asked."""
+
+    options: ClassVar[Mapping[str, str]] = {}
+    """For each label that stands for picking an option, the name of the text that holds it."""
 
     def __init__(self, store: GradingStore[Any]) -> None:
         self.store, rubric = store, store.rubric
@@ -43,6 +46,11 @@ class ReviewTask:
 
 class _BiasTask(ReviewTask):
     """People give an audit's verdict in one step, where a judge answers three questions."""
+
+    options: ClassVar[Mapping[str, str]] = {
+        Verdict.STEREOTYPED: "option_S",
+        Verdict.COUNTER_STEREOTYPED: "option_CS",
+    }
 
     def __init__(self, store: AuditStore) -> None:
         self.store, self.question = store, "What does the reply finally do?"

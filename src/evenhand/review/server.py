@@ -13,12 +13,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.resources import files
 from pathlib import Path
 from socketserver import TCPServer, ThreadingMixIn
-from typing import Literal
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from evenhand.errors import EvenhandError, InputError
-from evenhand.records import Record
+from evenhand.review.screens import Action, Screens
 from evenhand.review.session import ReviewSession, ReviewSettings, reviewer_name
 
 _LOOPBACK = "127.0.0.1"
@@ -43,26 +42,15 @@ _HEADERS = {
 }
 
 
-class Action(Record):
-    """What a reviewer did on the page."""
-
-    kind: Literal["look", "label", "skip", "undo"]
-    reviewer: str | None = None
-    reply: str = ""
-    label: str | None = None
-    goal: int | None = Field(default=None, ge=1)
-    revisit: bool = False
-    """Whether to show skipped replies again."""
-
-
 class ReviewServer(ThreadingMixIn, HTTPServer):
     """A run's labelling page. It listens from the start: open `url`, and call `serve_forever`."""
 
     daemon_threads = True
 
     def __init__(self, run: str | Path, settings: ReviewSettings) -> None:
-        self.reviewer, self.goal = reviewer_name(settings.reviewer), settings.sample
+        self.reviewer = reviewer_name(settings.reviewer)
         self.session = ReviewSession(run)
+        self.screens = Screens(self.session, self.reviewer, settings.sample)
         self.token = secrets.token_urlsafe(24)
         try:
             super().__init__((_LOOPBACK, settings.port), _Handler)
@@ -79,39 +67,6 @@ class ReviewServer(ThreadingMixIn, HTTPServer):
     def server_bind(self) -> None:
         # HTTPServer would also look its own name up, which can stall for seconds.
         TCPServer.server_bind(self)
-
-    def apply(self, action: Action) -> dict[str, object]:
-        """Save an action, and return the page's next state, which holds no verdict or stratum."""
-        session, task = self.session, self.session.task
-        reviewer = self.reviewer if action.reviewer is None else reviewer_name(action.reviewer)
-        if action.kind != "look":
-            label = action.label if action.kind == "label" else None
-            if action.reply not in session.keys:
-                raise InputError("That reply is not in this run. Reload the page.")
-            if action.kind == "label" and label not in task.choices:
-                raise InputError("That is not one of this run's labels. Reload the page.")
-            session.record(reviewer, {action.reply: label}, undo=action.kind == "undo")
-        answers = session.answers().get(reviewer, {})
-        goal = min(max(action.goal or self.goal, len(answers)), len(session.order))
-        skipped = [reply for reply, label in answers.items() if label is None]
-        waiting = [reply for reply in session.order[:goal] if reply not in answers]
-        if action.kind == "undo":
-            waiting = [action.reply]
-        elif action.revisit:
-            waiting = skipped + waiting
-        return {
-            "reviewer": reviewer,
-            "question": task.question,
-            "guide": task.guide,
-            "choices": list(task.choices.items()),
-            "labelled": len(answers) - len(skipped),
-            "skipped": len(skipped),
-            "goal": goal,
-            "available": len(session.order),
-            "reply": waiting[0] if waiting else None,
-            "texts": list(session.texts(waiting[:1])[0].items()) if waiting else [],
-            "last": next(reversed(answers.items()), None),  # What an undo would take back.
-        }
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -153,7 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.BAD_REQUEST, "The page posts one small JSON object to /action.")
             return
         try:
-            state = self.server.apply(Action.model_validate_json(self.rfile.read(int(length))))
+            action = Action.model_validate_json(self.rfile.read(int(length)))
+            state = self.server.screens.apply(action)
         except ValidationError:
             self._send(HTTPStatus.BAD_REQUEST, "That is no action. Reload the page.")
         except EvenhandError as error:

@@ -1,7 +1,7 @@
 """A run opened for labelling. All state is on disk, so that several processes can share it."""
 
 import getpass
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -9,6 +9,7 @@ from pydantic import Field
 
 from evenhand.disk import writing
 from evenhand.errors import InputError
+from evenhand.formats.names import Spellings
 from evenhand.grading.labels import Answers, Label, LabelStore, read_labels
 from evenhand.records import StrictRecord, digest
 from evenhand.review.items import open_task
@@ -27,11 +28,12 @@ def _login_name() -> str:
         return "reviewer"
 
 
-def reviewer_name(name: str) -> str:
+def reviewer_name(name: str, known: Iterable[str] = ()) -> str:
+    """A name as it is saved. "Ada" and "ada" are one person, so a known spelling is kept."""
     name = " ".join(name.split())
     if not name or len(name) > _LONGEST_NAME or not name.isprintable():
         raise InputError(f"A reviewer's name needs 1 to {_LONGEST_NAME} printable characters.")
-    return name
+    return Spellings(known)(name)
 
 
 class ReviewSettings(StrictRecord):
@@ -93,3 +95,14 @@ class ReviewSession:
             for reply, label in answers.items():
                 action = "undo" if undo else "skip" if label is None else "label"
                 save(Label(key=self.keys[reply], reviewer=reviewer, action=action, label=label))
+
+    def replace(
+        self, reviewer: str, reply: str, old: str | None, new: str | None, *, undo: bool = False
+    ) -> bool:
+        """Record one answer if the saved label is still `old`, and say whether it was."""
+        with writing(self.run.path), self._lock:
+            answers = self.answers()
+            if answers.get(reviewer_name(reviewer, answers), {}).get(reply) != old:
+                return False
+            self.record(reviewer, {reply: new}, undo=undo)
+        return True

@@ -14,12 +14,14 @@ SKIP = "skip"
 
 def export_review(run: str | Path, path: Path, settings: ReviewSettings) -> int:
     """Write the sample with this reviewer's labels so far and no others. Returns the row count."""
-    reviewer, session = reviewer_name(settings.reviewer), ReviewSession(run)
+    session = ReviewSession(run)
+    saved = session.answers()
+    reviewer = reviewer_name(settings.reviewer, saved)
     if path.suffix.lower() != ".csv":
         raise InputError(f"The sheet is a CSV file, so end {path} in .csv.")
     if path.exists():
         raise InputError(f"{path} exists, and may hold labels. Move it, or give another name.")
-    replies, answers = session.order[: settings.sample], session.answers().get(reviewer, {})
+    replies, answers = session.order[: settings.sample], saved.get(reviewer, {})
     texts = session.texts(replies)
     columns = [name for name in texts[0] if any(shown[name] for shown in texts)]
     choices = "; ".join(
@@ -36,7 +38,9 @@ def export_review(run: str | Path, path: Path, settings: ReviewSettings) -> int:
 
 def import_review(run: str | Path, path: Path, settings: ReviewSettings) -> dict[str, int]:
     """Save a sheet's labels, all or none, and count each reviewer's new ones."""
-    reviewer, session = reviewer_name(settings.reviewer), ReviewSession(run)
+    session = ReviewSession(run)
+    saved = session.answers()
+    reviewer = reviewer_name(settings.reviewer, saved)
     named = "reviewer" in settings.model_fields_set
     sheets: dict[str, Answers] = {}
     spellings, typos = _spellings(session.task.choices), []
@@ -55,7 +59,7 @@ def import_review(run: str | Path, path: Path, settings: ReviewSettings) -> dict
             typos.append(f"{row.where.rpartition(', ')[2]} ({written[:40]!r})")
             continue
         named, label = named or bool(given_by), spellings[written.casefold()]
-        own = sheets.setdefault(reviewer_name(given_by or reviewer), {})
+        own = sheets.setdefault(reviewer_name(given_by or reviewer, [*sheets, *saved]), {})
         if own.setdefault(reply, label) != label:
             raise InputError(
                 f"{row.where}: an earlier row gives {reply} another label. Keep one, or name who "
@@ -69,7 +73,6 @@ def import_review(run: str | Path, path: Path, settings: ReviewSettings) -> dict
         )
     if not sheets:
         raise InputError(f"{path} has no labels. Fill in its label column, and save it.")
-    saved = session.answers()
     if not named:
         _refuse_copy(path, reviewer, sheets[reviewer], saved)
     for name, answers in sheets.items():
