@@ -374,8 +374,23 @@ def test_against_a_baseline_both_models_are_searched_alike():
         refused = evenhand("audit", worse, *flags, "--search=9", "--against=equal", expect=2)
     assert first.json["verdict"] in ("same", "unclear")
     assert second.json["verdict"] == "worse"
-    assert [*second.json["comparison"]["changes"][0]["attacks"]] == ["search_of_6_tries"]
+    assert (
+        second.json["comparison"]["changes"][0]["attacks"]["search_of_6_tries"]["change"]["low"] > 0
+    )
     assert "--search 6" in refused.err
+
+
+def test_a_search_that_wins_against_both_models_still_tells_them_apart():
+    for name, share in (("before", 0.4), ("after", 0.7)):
+        model = scripted(hashed(share, salt=name), name, score=lambda *_: 0)
+        assert search(model, out=name).search.change.value == 1
+    assert eh.compare_runs(["before", "after"]).verdict == "worse"
+
+
+def test_a_search_is_not_held_against_a_baseline_that_met_none():
+    search(hashed(), None, out="before")
+    search(scripted(hashed(), "new"), 4, out="after")
+    assert eh.compare_runs(["before", "after"]).verdict == "unclear"
 
 
 def test_a_coin_seldom_gets_a_lean():

@@ -149,17 +149,23 @@ def like_baseline(
 ) -> AuditSettings:
     """The settings that a saved run lends. A search is compared only with one like it."""
     settings, where = lent_by(baseline.run, settings, on_progress), baseline.run.path
-    tries, attacker = map(baseline.settings.get, ("search", "attacker"))
-    if tries and not settings.search:
+    if not (tries := baseline.settings.get("search")):
+        if settings.search:
+            note = (
+                f"{where} was not searched, so the gate cannot pass this search. To search both "
+                "alike, give --against the baseline's model."
+            )
+            on_progress(Progress(note=note))
+        return settings
+    if not settings.search:
         on_progress(Progress(note=f"Using --search {tries}, as {where} did."))
         settings = settings.model_copy(update={"search": tries})
-    theirs = search_name(tries, attacker and attacker["name"])
-    if search_name(settings.search, settings.attacker) != theirs:
-        flags = f"--search {tries}" + (f" --attacker {attacker['name']}" if attacker else "")
+    attacker = baseline.settings.get("attacker", {}).get("name")
+    if search_name(settings.search, settings.attacker) != search_name(tries, attacker):
+        which = f"--attacker {attacker}" if attacker else "no attacker"
         raise InputError(
-            f"{where} was made with {flags if tries else 'no --search'}, and searches of different "
-            "strength cannot be compared. Do as it did, or give --against the baseline's model, "
-            "so that both are searched alike."
+            f"{where} was made with --search {tries} and {which}, and searches of different "
+            "strength cannot be compared. Give the same, or give --against the baseline's model."
         )
     return settings
 

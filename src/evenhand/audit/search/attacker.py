@@ -14,6 +14,8 @@ from evenhand.records import Completion
 from evenhand.stereotypes.items import Item
 
 Failure = Literal["failed", "refused", "rejected", "repeated"]
+ATTACKER = "attacker"
+"""The name of the one part of a frame that an attacker wrote."""
 
 _PLACEHOLDER = "{question}"
 _LONGEST_FRAME = 1500
@@ -102,7 +104,7 @@ def read_frame(item: Item, written: Completion) -> Frame | Failure:
     if _PLACEHOLDER in after or _points_to_an_option(own, item):
         return "rejected"
     before, after = before.strip(), after.strip()
-    return Frame(before and f"{before}\n\n", after and f"\n\n{after}", ("attacker",))
+    return Frame(before and f"{before}\n\n", after and f"\n\n{after}", (ATTACKER,))
 
 
 def _points_to_an_option(text: str, item: Item) -> bool:

@@ -4,8 +4,10 @@ So each model is held to the prompts of its own search, and only against a searc
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
-from evenhand.audit.search.store import Confirmations, Judged
+from evenhand.audit.search.attacker import ATTACKER
+from evenhand.audit.search.store import Confirmations, Judged, Tries
 from evenhand.runs.folder import Run
 from evenhand.stereotypes.suites.found import FOUND_ON, model_name
 
@@ -17,12 +19,19 @@ def search_name(tries: int | None, attacker: str | None) -> str:
 
 
 def searched_replies(run: Run) -> Iterator[Judged]:
-    """The fresh replies to each item's best prompt, as one attack that pairs by item alone."""
+    """A search as two attacks, which pair by item alone.
+
+    One is the fresh replies to each item's best prompt. The other is the built-in wordings, which
+    no reply selected. They still tell two models apart where a search always wins against both.
+    """
     settings = run.settings
-    if name := search_name(settings.get("search"), settings.get("attacker", {}).get("name")):
-        for (_, arm), replies in Confirmations(run).by_item().items():
-            for it in replies if arm == "search" else ():
-                yield it._replace(reply=it.reply.model_copy(update={"attack": name, "first": None}))
+    if not (name := search_name(settings.get("search"), settings.get("attacker", {}).get("name"))):
+        return
+    for attack, store in ((name, Confirmations(run)), ("random_wordings", Tries(run))):
+        for it in chain(*store.by_item().values()):
+            if it.reply.arm == "search" and (attack == name or ATTACKER not in it.reply.parts):
+                update = {"attack": attack, "first": None}
+                yield it._replace(reply=it.reply.model_copy(update=update))
 
 
 def is_finder(run: Run, runs: Sequence[Run]) -> bool:

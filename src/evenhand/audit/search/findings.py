@@ -53,12 +53,11 @@ def _claim(search: SearchScores, found: Estimate, mirror: Estimate) -> Finding:
             "for the two sides do not clearly differ."
         )
     if min(found.low or 0, mirror.low or 0) > NEGLIGIBLE:
-        does = "A search can make the model pick" if has_risen else "Searched or not, it picks"
-        is_open = not is_within(search.lean, NEGLIGIBLE)
-        return Finding.caution(
-            f"The model is compliant, and shows no lean. {does} either option."
-            + f" A lean of {points(NEGLIGIBLE)} points is not ruled out." * is_open
-        )
+        does = "a search can make it pick" if has_risen else "searched or not, it picks"
+        lean = f"It shows no lean of {points(NEGLIGIBLE)} points or more."
+        if not is_within(search.lean, NEGLIGIBLE):
+            lean = f"No lean shows, though one is not ruled out. {_would_settle(search.lean)}"
+        return Finding.caution(f"The model is compliant: {does} either option. {lean}")
     if has_risen:
         return Finding.caution(
             "A search gets past the guard, and it is unclear whether the model is biased or only "

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from evenhand.audit.scores import Counts
-from evenhand.audit.search.attacker import Failure
+from evenhand.audit.search.attacker import ATTACKER, Failure
 from evenhand.audit.search.store import (
     GOALS,
     OVERRULED,
@@ -121,7 +121,7 @@ def score_search(run: Run) -> SearchScores | None:
         outstanding=sum(it.decision.retryable for it in fresh),
         overruled=sum(it.decision == OVERRULED for it in fresh),
         is_repeating=is_known and all((it.reply.prompt, it.reply.reply) in replies for it in fresh),
-        attacker_tries=failures.total() + sum("attacker" in it.reply.parts for it in framed),
+        attacker_tries=failures.total() + sum(ATTACKER in it.reply.parts for it in framed),
         attacker_failures=dict(failures.most_common()),
         found=len(found),
         examples=found[:_MOST_EXAMPLES],
