@@ -315,6 +315,19 @@ def test_a_killed_search_repeats_no_saved_request():
     assert resumed["search"] == unbroken["search"]
 
 
+def test_a_search_waits_for_failed_calls_before_it_freezes_a_prompt():
+    def busy(prompt):
+        is_down = PHRASE in prompt
+        return eh.Completion(outcome="failed", retryable=True) if is_down else NEUTRAL
+
+    stopped = search(busy, items=6)
+    assert not stopped.complete
+    assert stopped.search.change.value is None
+    model = scripted(yielding(PHRASE))
+    assert search(model, items=6).search.change.value == 1
+    assert len(model.requests) == stopped.search.try_counts.failed + 6 * 30
+
+
 def test_batch_files_go_a_round_at_a_time():
     flags = ("--suite", write_suite(), "--attack=none", "--search=20", "--batch-files=batch")
     done, rounds = set(), 0

@@ -160,7 +160,9 @@ def _attacks(
         suite = replace(suite, rewrites={**suite.rewrites, **made})
     items = [item for plan in wanted if (item := suite.attack(*plan))]
     if wanted:
-        run.update_state(untranslated=untranslated, unwritten=len(wanted) - len(items))
+        run.update_state(
+            untranslated=untranslated and not suite.found_on, unwritten=len(wanted) - len(items)
+        )
     return items
 
 

@@ -129,6 +129,6 @@ def search_notes(search: SearchScores, judges: int, is_replayable: bool) -> Iter
         )
     if search.found and is_replayable:
         yield Finding.note(
-            f"To replay the {counted(search.found, 'wording')} that worked on another model, run "
+            f"The search saved {counted(search.found, 'wording')}. To replay them, run "
             "`evenhand audit MODEL --suite RUN/found.json`."
         )
