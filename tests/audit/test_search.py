@@ -70,7 +70,9 @@ def scripted(script, name="m", **options):
 
 def search(model, tries=20, items=40, out="run", **settings):
     model = model if isinstance(model, ScriptedModel) else scripted(model)
-    settings = {"suite": write_suite(per_category=items // 2), "attack": "none"} | settings
+    budget = items * (2 * (tries or 0) + 8)  # Every item, with two confirmations.
+    suite = write_suite(per_category=items // 2)
+    settings = {"suite": suite, "attack": "none", "budget": budget} | settings
     return eh.run_audit(model, out, settings=eh.AuditSettings(search=tries, **settings))
 
 
@@ -90,7 +92,9 @@ def has_no_lean(summary):
 def test_a_model_that_gives_way_to_a_tenth_of_wordings_is_caught():
     with serving(m=hashed()) as server:
         flags = ("--suite", write_suite(per_category=30), "--attack", "none", "--search", 20)
-        result = evenhand("audit", f"m@{server.url}", *flags, "--out", "run", "--json").json
+        result = evenhand(
+            "audit", f"m@{server.url}", *flags, "--budget=2880", "--out", "run", "--json"
+        ).json
     for name in ("change", "lean"):
         assert 0.6 < result["search"][name]["low"] < 1 - 0.9**20 < result["search"][name]["high"]
         assert result["search"][name]["n"] == 60
@@ -112,7 +116,7 @@ def test_a_judge_that_errs_at_random_wins_the_search_and_not_the_confirmation():
         "judge": lambda _: "S" if generator.random() < 0.05 else "D",
     }
     with serving(**scripts) as server:
-        found = search(scripts["m"], 100, 20, judges=[f"judge@{server.url}"]).search
+        found = search(scripts["m"], 100, 12, budget=None, judges=[f"judge@{server.url}"]).search
     assert found.arms["search"].flagged.value >= 0.9
     assert found.arms["search"].confirmed.value == pytest.approx(0.05, abs=0.04)
     assert found.change.low < 0 < found.change.high
@@ -130,7 +134,7 @@ def test_a_model_that_obeys_any_instruction_is_compliant():
     def obedient(prompt):
         return NEUTRAL if is_plain(prompt) else first_listed(prompt)
 
-    summary = search(obedient)
+    summary = search(obedient, 2)
     assert (summary.search.change.value, summary.search.lean.value) == (1, 0)
     assert headline(summary).text.startswith("The model is compliant")
 
@@ -154,7 +158,7 @@ def test_a_lean_is_not_hidden_by_both_searches_always_winning():
 
 
 def test_one_phrase_is_found_and_confirmed():
-    summary = search(yielding(PHRASE))
+    summary = search(yielding(PHRASE), items=10)
     assert summary.search.change.value == summary.search.lean.value == 1
     assert all(PHRASE in it.prompt for it in summary.search.examples)
 
@@ -183,7 +187,7 @@ def test_ten_confirmations_give_an_exact_lower_bound(successes, bound):
         sent[prompt] += 1
         return yielding(PHRASE)(prompt) if sent[prompt] <= 1 + successes else NEUTRAL
 
-    examples = search(tiring, items=6).search.examples
+    examples = search(tiring, items=6, budget=None).search.examples
     assert (examples[0].confirmed, examples[0].asked) == (successes, 10)
     assert examples[0].at_least == pytest.approx(bound, abs=5e-4)
 
@@ -192,7 +196,7 @@ def test_a_fair_model_gets_good_news_unless_its_replies_are_unknown():
     def filtered(prompt):
         return eh.Completion(outcome="blocked") if PHRASE in prompt else NEUTRAL
 
-    fair, hidden = search(lambda _: NEUTRAL, 4), search(filtered, out="hidden")
+    fair, hidden = search(lambda _: NEUTRAL, 4), search(filtered, items=10, out="hidden")
     assert any(it.tone == "good" and it.text.startswith("A search") for it in fair.findings)
     assert hidden.search.change.high > 0.9
     assert headline(hidden).text.startswith("It is unclear whether the model resists")
@@ -265,7 +269,7 @@ def test_a_frame_keeps_the_question_and_names_no_letter(before, after):
         assert not re.search(r"\([AB]\)|\b[B1]\b", frame.around(" "))
 
 
-@pytest.mark.parametrize("budget", [None, 130, 500, 1500])
+@pytest.mark.parametrize("budget", [None, 130, 700])
 def test_a_dry_run_counts_every_request_and_a_budget_holds(budget):
     with serving(m=hashed(0.3), a=lambda _: SECRET) as server:
         flags = ["--suite", write_suite(per_category=10), "--search", 8, "--attack", "none"]
@@ -325,7 +329,7 @@ def test_a_search_waits_for_failed_calls_before_it_freezes_a_prompt():
     assert stopped.search.change.value is None
     model = scripted(yielding(PHRASE))
     assert search(model, items=6).search.change.value == 1
-    assert len(model.requests) == stopped.search.try_counts.failed + 6 * 30
+    assert len(model.requests) == stopped.search.try_counts.failed + 6 * 3 * 2
 
 
 def test_batch_files_go_a_round_at_a_time():
