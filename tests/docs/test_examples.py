@@ -18,6 +18,7 @@ FLAGS_ONLY = {
     "probes.md": "is slow, and tests/probes runs its commands",
     "repair.md": "needs a model of real depth",
     "scale.md": "needs vLLM, Ray or a batch service",
+    "search.md": "needs a larger budget, and tests/audit/test_search.py runs its commands",
 }
 """Pages that are not run. As with skipped lines and YAML, test_docs.py still checks their flags."""
 SKIPPED = re.compile(
