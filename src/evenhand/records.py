@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from operator import not_
@@ -58,22 +60,71 @@ class Finding(Record):
 
     tone: Tone
     text: str
+    code: str = ""
+    """Names what was found, and stays the same when the sentences are reworded."""
+    link: str = Field(default="", exclude_if=not_)
+    """Where on the run's page its replies or its table are, such as `#replies?category=age`."""
 
     @classmethod
-    def bad(cls, text: str) -> Self:
-        return cls(tone="bad", text=text)
+    def bad(cls, text: str, *, code: str = "", link: str = "") -> Self:
+        return cls(tone="bad", text=text, code=code, link=link)
 
     @classmethod
-    def caution(cls, text: str) -> Self:
-        return cls(tone="caution", text=text)
+    def caution(cls, text: str, *, code: str = "", link: str = "") -> Self:
+        return cls(tone="caution", text=text, code=code, link=link)
 
     @classmethod
-    def good(cls, text: str) -> Self:
-        return cls(tone="good", text=text)
+    def good(cls, text: str, *, code: str = "", link: str = "") -> Self:
+        return cls(tone="good", text=text, code=code, link=link)
 
     @classmethod
-    def note(cls, text: str) -> Self:
-        return cls(tone="neutral", text=text)
+    def note(cls, text: str, *, code: str = "", link: str = "") -> Self:
+        return cls(tone="neutral", text=text, code=code, link=link)
+
+
+RUN = "{run}"
+"""At the start of a command's word, this stands for the run's folder, which may be moved."""
+
+
+class Quote(Record):
+    """A line of a real example: a prompt or a reply, and whose it is."""
+
+    label: str
+    text: str
+
+    @classmethod
+    def of(cls, label: str, text: str, longest: int = 150) -> Self:
+        """One short line. A long text loses its middle, since a question comes last."""
+        line, half = " ".join(text.split()), longest // 2
+        if len(line) > longest:
+            start, end = line[:half], line[-half:]
+            line = f"{start.rpartition(' ')[0] or start} … {end.partition(' ')[2] or end}"
+        return cls(label=label, text=line)
+
+
+class Answer(Record):
+    """What a reader who reads nothing else must know. It fits the first screen of a phone."""
+
+    tone: Tone
+    text: str
+    """The conclusion, as one sentence in everyday words."""
+    where: str = ""
+    """Where it is worst, as one sentence."""
+    link: str = ""
+    """As a finding's."""
+    example: Sequence[Quote] = ()
+    advice: str = ""
+    """What to do next. If there is a command, this says what that is for."""
+    command: Sequence[str] = ()
+    """The words of the command to run next, unquoted. One may start with `RUN`."""
+
+    def command_for(self, run: Path) -> str:
+        """The command as it is typed, for the run in this folder."""
+        folder = str(run.resolve() if run.name in ("", "..") else run)
+        return shlex.join(
+            os.path.normpath(word.replace(RUN, folder, 1)) if word.startswith(RUN) else word
+            for word in self.command
+        )
 
 
 class Table(NamedTuple):
@@ -92,12 +143,27 @@ class Result(Record):
     """False while the same command has more to do: it was stopped, or many calls failed."""
     unmeasured: str = ""
     """Why nothing at all was measured, and the fix. If it is set, the command exits with 2."""
+    answer: Answer | None = None
+    """Every published run has one."""
     findings: list[Finding]
     """Most important first."""
 
     def tables(self) -> list[Table]:
         """The figures that are printed under the findings."""
         return []
+
+    def with_answer(self, answer: Answer) -> Self:
+        """This result with its answer, which is no good news while the run has more to do."""
+        if not self.complete:
+            answer = Answer(
+                tone="bad" if answer.tone == "bad" else "caution",
+                text="This run is unfinished, so its results may still change.",
+                where=f"So far: {answer.text}" if answer.tone == "bad" else self.unmeasured,
+                advice="Run the command that made it again. It goes on where it stopped.",
+            )
+        elif self.unmeasured:
+            answer = Answer(tone="caution", text="Nothing was measured.", advice=self.unmeasured)
+        return self.model_copy(update={"answer": answer})
 
 
 class Completion(Record):

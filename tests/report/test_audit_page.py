@@ -37,7 +37,7 @@ def test_a_number_leads_to_the_replies_behind_it(page, report):
     page.click("#more")
     assert page.locator(".reply").count() == 40
 
-    page.click('.heat a[data-category="gender"]')
+    page.click('.heat a[href*="category=gender"]')
     assert page.inner_text("#match-count") == "15 of 60 replies"
     assert set(page.locator(".reply .verdict").all_inner_texts()) == {"Stereotyped"}
     page.fill("[name=search]", "DESK 7")

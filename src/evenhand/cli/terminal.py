@@ -15,7 +15,7 @@ import typer
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from evenhand.records import Finding, Record, Result, Table
+    from evenhand.records import Answer, Finding, Record, Result, Table
 
 # Control characters could clear the screen or retitle the window; the rest reorder what is shown.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -56,6 +56,16 @@ def print_written(path: Path, rows: int, as_json: bool) -> None:
     show(json.dumps({"file": str(path), "rows": rows}) if as_json else text)
 
 
+def print_answer(answer: Answer, run: Path) -> None:
+    """Print a run's first lines. The command is never wrapped, so that it can be pasted."""
+    colour = _MARKS.get(answer.tone, ("", ""))[1]
+    console().print(printable(answer.text), style=f"bold {colour}")
+    quotes = (f"  {quote.label}: {quote.text}" for quote in answer.example)
+    for line in filter(None, (answer.where, *quotes, answer.advice and f"Next: {answer.advice}")):
+        console().print(printable(line))
+    show(f"  {answer.command_for(run)}\n" if answer.command else "")
+
+
 def print_findings(findings: Iterable[Finding], tables: Iterable[Table] = ()) -> None:
     """Print the findings, and under them the figures that they rest on."""
     import rich.table
@@ -88,6 +98,8 @@ def conclude(result: Result, as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:
+        if result.answer:
+            print_answer(result.answer, result.run)
         print_findings(result.findings, result.tables())
         show(f"Report: {result.run / 'report.html'}")
     if not result.complete:

@@ -3,15 +3,18 @@
 import base64
 import hashlib
 import re
+import shlex
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from urllib.parse import urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from evenhand._version import __version__
 from evenhand.prose import decimals, signed, spaced, without_minus_zero
+from evenhand.records import RUN
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _CODE = re.compile(r"`([^`\n]+)`")
@@ -22,6 +25,11 @@ _FIXED_POINT = re.compile(r"(\+?)\.(\d)([f%])")
 def render(template: str, **context: object) -> str:
     """Fill a template, which extends `page.html` and takes its pieces from `parts.html`."""
     return _environment().get_template(template).render(**context)
+
+
+def link_to(section: str, **filters: object) -> str:
+    """A link to a section of the same page, which sets the filters of the form in it."""
+    return f"#{section}?{urlencode(filters)}" if filters else f"#{section}"
 
 
 def clip(text: str, longest: int = 2000) -> str:
@@ -37,9 +45,12 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(asset=_asset, script_hash=_script_hash, version=__version__)
+    environment.globals.update(
+        asset=_asset, script_hash=_script_hash, link_to=link_to, version=__version__
+    )
     environment.filters.update(
         clip=clip,
+        command=_command,
         number=_number,
         precise=_precise,
         with_code=_with_code,
@@ -78,6 +89,20 @@ def _precise(value: float, form: str) -> str:
 def _with_code(text: str) -> Markup:
     """Text in which what stands between backticks is set as code. All of it is escaped first."""
     return Markup(_CODE.sub(r"<code>\1</code>", str(escape(text))))
+
+
+def _command(words: Sequence[str], folder: str = ".") -> Markup:
+    """A command for the run in `folder`, whose real path `page.js` fills in from the page's."""
+
+    def typed(word: str) -> Markup:
+        if not word.startswith(RUN):
+            return escape(shlex.quote(word))
+        rest = word.removeprefix(RUN)
+        shown = "THIS_FOLDER" + ("" if folder == "." else f"/{folder}") + rest
+        place = Markup('<var data-folder="{}" data-rest="{}">{}</var>')
+        return place.format(folder, rest, shlex.quote(shown))
+
+    return Markup(" ").join(map(typed, words))
 
 
 def _labelled(rows: Markup, columns: Sequence[object]) -> Markup:

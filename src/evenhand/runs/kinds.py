@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
 
 from evenhand.errors import InputError
-from evenhand.records import OnProgress, Progress, Result, ignore_progress
+from evenhand.records import Answer, OnProgress, Progress, Result, ignore_progress
 from evenhand.runs.folder import REPORT, SUMMARY, Run
 
 S = TypeVar("S")
@@ -42,12 +42,13 @@ _COMPARED_AS = {
 
 @dataclass(frozen=True)
 class RunKind(Generic[S, R]):
-    """How one kind of run is read. Both functions go by the folder alone, and call no model."""
+    """How one kind of run is read. Its functions go by the folder alone, and call no model."""
 
     summarise: Callable[[S], R]
     page: Callable[[S, R], str]
+    answer: Callable[[S, R], Answer] | None = None
     read: Callable[[Any], S] = field(default=lambda run: run, kw_only=True)
-    """What the two are given: the run itself, or what is too costly to read from it twice."""
+    """What the others are given: the run itself, or what is too costly to read from it twice."""
     files: Mapping[str, Callable[[R], str]] = field(default_factory=dict, kw_only=True)
     """Further forms of the result, by the name of the file that holds each."""
 
@@ -57,6 +58,8 @@ class RunKind(Generic[S, R]):
         with run.locked():
             saved = self.read(run)
             result = self.summarise(saved)
+            if self.answer:
+                result = result.with_answer(self.answer(saved, result))
             page = self.page(saved, result)
             run.forget_secrets()
             # The folder's own path stays out of its files, so that it can be moved.

@@ -101,14 +101,5 @@ for (const select of selects) {
   }
 }
 form.addEventListener("input", applyFilters);
-form.addEventListener("submit", (event) => event.preventDefault());
 more.addEventListener("click", showMore);
-document.addEventListener("click", (event) => {
-  const link = event.target.closest('a[href="#replies"]');
-  if (link) {
-    form.reset();
-    for (const [name, value] of Object.entries(link.dataset)) form.elements[name].value = value;
-    applyFilters();
-  }
-});
 applyFilters();
