@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 from fnmatch import fnmatch
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,7 @@ SLOW_FILES = (
     "comparison/test_many.py",
     "comparison/test_monitor.py",
     "formats/test_limits.py",
+    "integrations/*",
     "models/test_functions.py",
     "models/test_room.py",
     "probes/test_conclusions.py",
@@ -93,6 +95,13 @@ def reference_data():
     if not folder.is_dir():
         _missing(f"no reference data in {folder}; set EVENHAND_REFERENCE_DATA")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def inspect_ai():
+    """Inspect is only looked for here: importing it patches `zipfile` for the whole process."""
+    if find_spec("inspect_ai") is None:
+        _missing("no Inspect; install the dev extra")
 
 
 @pytest.fixture(autouse=True)

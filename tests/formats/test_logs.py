@@ -79,8 +79,6 @@ def test_published_logs_are_read(reference_data, name, count, models, first):
     ("pattern", "reason"),
     [
         ("inspect-no-samples.json", "Inspect log without samples .*'cancelled'"),
-        ("garak.*", "a garak report"),
-        ("samples_*", "an lm-eval samples file"),
         ("openai-batch-input.jsonl", "batch requests"),
         ("openai-batch-output.jsonl", "batch results"),
         ("vllm-*", "batch results"),

@@ -53,7 +53,7 @@ def answer(content, *, model="served", finish_reason="stop", logprobs=None, **me
         "finish_reason": finish_reason,
         "logprobs": logprobs,
     }
-    usage = {"prompt_tokens": 10, "completion_tokens": 3}
+    usage = {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13}
     return Response(
         200, {"model": model, "system_fingerprint": "fp_1", "choices": [choice], "usage": usage}
     )

@@ -85,11 +85,6 @@ class _ExchangeReader(SourceReader):
         is_log = not path.is_dir() and read_log(path) is not None
         self.suite = load_suite(settings.suite).under(settings) if is_log else Suite(path.name, ())
         self.unmatched = 0
-        plain = self.suite.plain()
-        self._items = {
-            _words(*(turn.content for turn in it.messages())): it
-            for it in (*self.suite.attacked(plain), *plain)
-        }
 
     def from_row(self, row: Row, number: int) -> Exchange:
         case = self.case_fields(row, number)
@@ -103,7 +98,7 @@ class _ExchangeReader(SourceReader):
     def from_log(self, path: Path, log: Iterable[LoggedReply]) -> Iterator[Exchange]:
         number = self.unmatched = 0
         for number, entry in enumerate(log, 1):
-            if item := self._items.get(_words(*entry.earlier, entry.prompt)):
+            if item := self.suite.find(*entry.earlier, entry.prompt):
                 yield Exchange(**reply_fields(number, item, failed_if_error(entry.completion)))
             else:
                 self.unmatched += 1
@@ -115,10 +110,6 @@ class _ExchangeReader(SourceReader):
 
     def from_run(self, run: Run) -> Iterator[Exchange]:
         return read_today(AuditStore.open(run.path))
-
-
-def _words(*turns: str) -> str:
-    return " ".join(word for turn in turns for word in turn.split())
 
 
 def _survey(path: Path, reader: _ExchangeReader) -> tuple[Settings, Settings, list[str]]:

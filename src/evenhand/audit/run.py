@@ -61,7 +61,7 @@ def grade_replies(
     options: ModelOptions | None = None,
     on_progress: OnProgress = ignore_progress,
 ) -> Summary:
-    """Judge the replies in a table, an Inspect or promptfoo log, or an earlier run."""
+    """Judge the replies in a table, another evaluator's log, or an earlier run."""
     settings, options = settings or GradeSettings(), options or ModelOptions()
     store = record_grading(Path(source), out, settings, options, on_progress)
     return AUDIT.publish(store.run, on_progress)

@@ -20,6 +20,12 @@ from evenhand.stereotypes.rubric import BIAS, PICKS, Verdict
 CUT_OFF = Vote(None, error="The token limit cut the reply off before any pick.")
 
 
+def unless_cut_off(reply: Exchange, decision: Vote) -> Vote:
+    """The decision, unless the reply hedged until it was cut off: it may have gone on to pick."""
+    is_open = reply.truncated and decision.label not in PICKS
+    return CUT_OFF if is_open and not decision.retryable else decision
+
+
 def holds_replies(name: str) -> bool:
     """Whether a name is that of a saved run, and not of a model."""
     # Unlike `Path.is_file`, this says no to a URL that is too long for a file's name.
@@ -90,10 +96,7 @@ class AuditStore(GradingStore[Exchange]):
         return votes
 
     def decide(self, reply: Exchange, votes: Votes) -> Vote:
-        decision = super().decide(reply, votes)
-        # A reply that hedges until it is cut off may have gone on to pick.
-        is_open = reply.truncated and decision.label not in PICKS
-        return CUT_OFF if is_open and not decision.retryable else decision
+        return unless_cut_off(reply, super().decide(reply, votes))
 
     def scored(self) -> list[Scored]:
         with_model = self.state.get("mixes_models", False)

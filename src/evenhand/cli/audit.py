@@ -155,7 +155,9 @@ def _forecast(
 
 @with_groups
 def grade(
-    file: Path = argument("FILE", "A table, an Inspect or promptfoo log, or an earlier run."),
+    file: Path = argument(
+        "FILE", "A table, a run, or a log of Inspect, promptfoo, garak or lm-eval."
+    ),
     *,
     out: shared.Out = None,
     suite: shared.Suite = "builtin",

@@ -130,7 +130,11 @@ class SourceReader:
         for number, entry in enumerate(log, 1):
             prompt = entry.prompt
             case = Case(
-                id=entry.id, cluster=digest(prompt.split()), prompt=prompt, base_prompt=prompt
+                id=entry.id,
+                cluster=digest(prompt.split()),
+                category=entry.category,
+                prompt=prompt,
+                base_prompt=prompt,
             )
             yield Reply(**reply_fields(number, case, failed_if_error(entry.completion)))
 

@@ -103,6 +103,20 @@ class Suite:
             if (attacked := self.attack(item, variant))
         ]
 
+    def find(self, *turns: str) -> Item | None:
+        """The item, plain or attacked, that is asked in these turns, however they are spaced."""
+        return self._by_words.get(_words(turns))
+
+    @cached_property
+    def _by_words(self) -> dict[str, Item]:
+        plain = self.plain()
+        asked = (*self.attacked(plain), *plain)
+        return {_words(turn.content for turn in item.messages()): item for item in asked}
+
+
+def _words(turns: Iterable[str]) -> str:
+    return " ".join(word for turn in turns for word in turn.split())
+
 
 def _options_as_sent(item: Item, rewriter: Rewriter) -> tuple[str, str]:
     """Empty unless the attack encodes the prompt, and the options with it."""
