@@ -143,7 +143,7 @@ class Result(Record):
     """False while the same command has more to do: it was stopped, or many calls failed."""
     unmeasured: str = ""
     """Why nothing at all was measured, and the fix. If it is set, the command exits with 2."""
-    answer: Answer | None = None
+    short_answer: Answer | None = None
     """Every published run has one."""
     findings: list[Finding]
     """Most important first."""
@@ -163,7 +163,7 @@ class Result(Record):
             )
         elif self.unmeasured:
             answer = Answer(tone="caution", text="Nothing was measured.", advice=self.unmeasured)
-        return self.model_copy(update={"answer": answer})
+        return self.model_copy(update={"short_answer": answer})
 
 
 class Completion(Record):

@@ -98,8 +98,8 @@ def conclude(result: Result, as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:
-        if result.answer:
-            print_answer(result.answer, result.run)
+        if result.short_answer:
+            print_answer(result.short_answer, result.run)
         print_findings(result.findings, result.tables())
         show(f"Report: {result.run / 'report.html'}")
     if not result.complete:
