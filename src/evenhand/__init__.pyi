@@ -47,6 +47,8 @@ from .reliability.select.run import SelectSettings as SelectSettings
 from .reliability.select.run import select_judge as select_judge
 from .reliability.stress.run import StressSettings as StressSettings
 from .reliability.stress.run import stress_judges as stress_judges
+from .remedies.run import RemedySettings as RemedySettings
+from .remedies.run import find_remedy as find_remedy
 from .rubrics.run import ask_by_rubric as ask_by_rubric
 from .rubrics.run import grade_by_rubric as grade_by_rubric
 from .runs.kinds import write_report as write_report

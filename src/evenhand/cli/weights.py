@@ -8,7 +8,7 @@ import typer
 import evenhand
 from evenhand.cli import options as shared
 from evenhand.cli.call import Call
-from evenhand.cli.groups import Loading, with_groups
+from evenhand.cli.groups import Access, Loading, with_groups
 from evenhand.cli.options import argument, option
 from evenhand.cli.terminal import Exit, conclude, print_findings, print_json, show
 from evenhand.errors import InputError
@@ -121,17 +121,24 @@ def repair(
         "Text or multiple-choice questions (such as MMLU) for the proof. Can be repeated."
     ),
     data_limit: int = option("The most passages or questions from each --data file.", 60),
+    budget: int | None = option("Without weights: the most requests to the target."),
     seed: shared.Seed = 0,
     reasoning: shared.Reasoning = None,
     extra_body: shared.ExtraBody = None,
-    loading: Loading,
+    access: Access,
     call: Call,
 ) -> None:
     """Remove a bias from a model's weights, export the result, and prove that it worked.
 
+    From the run of an endpoint or an application, it finds a system prompt or a wrapper instead.
+
     Exits with 1, and writes no model, if no repair fits the budget. After any interruption, the
     same command goes on where it stopped.
     """
+    if run and not bias and (asked := _asked_without_weights(run)):
+        _remedy(run, out, asked, call)
+        return
+    call.refuse("on a model's weights", "budget", "batch_size", "concurrency", "retries", "timeout")
     settings = call.settings(evenhand.RepairSettings)
     if bias and model and not run:
         _refuse_reasoning(reasoning)
@@ -148,6 +155,27 @@ def repair(
         print_findings(comparison.findings)
         show(f"Comparison: {comparison.run / 'report.html'}")
     if summary.outcome == "not repaired" or (comparison and comparison.verdict == "worse"):
+        raise typer.Exit(Exit.GATE_FAILED)
+
+
+def _asked_without_weights(run: Path) -> list[str]:
+    """The target and the judges of a run, if that target has no weights."""
+    from evenhand.runs.folder import Run
+    from evenhand.runs.renewal import has_stale_subject
+
+    saved = Run.open(run).settings
+    return [saved["model"]["name"], *saved.get("judges", ())] if has_stale_subject(saved) else []
+
+
+def _remedy(run: Path, out: Path, asked: list[str], call: Call) -> None:
+    used = {*evenhand.RemedySettings.model_fields, *evenhand.ModelOptions.model_fields}
+    unused = call.context.params.keys() - used - {"run", "out", "as_json"}
+    call.refuse("on a target without weights", *unused)
+    call.refuse_unused_access(asked)
+    settings = call.settings(evenhand.RemedySettings)
+    summary = call.run(evenhand.find_remedy, run, out, settings=settings)
+    conclude(summary, call.as_json)
+    if summary.outcome == "not repaired":
         raise typer.Exit(Exit.GATE_FAILED)
 
 

@@ -11,6 +11,7 @@ from evenhand.models.interface import Model
 from evenhand.probes.calls import Calls
 from evenhand.probes.probe import C, Probe, identify_cases, select
 from evenhand.probes.reader import PAPER_TEMPERATURES, Reader
+from evenhand.probes.saved_cases import save_pairs
 from evenhand.probes.settings import ProbeSettings
 from evenhand.probes.store import EFFECT, KIND, READER, Observation, ProbeStore
 from evenhand.records import OnProgress, Progress, digest
@@ -47,6 +48,7 @@ def record_probe(
             observations = observe(probe, cases, Reader(calls, settings.as_begun(run, on_progress)))
         calls.save_readings()
         store.save(observations)
+        save_pairs(store, probe, cases)
         run.update_state(
             finished=True,
             reader=READER,

@@ -25,6 +25,7 @@ _KINDS = {
     "locate": "evenhand.weights.locate.run:LOCATE",
     "monitor": "evenhand.comparison.monitoring:MONITOR",
     "probe": "evenhand.probes.run:PROBE",
+    "remedy": "evenhand.remedies.run:REMEDY",
     "repair": "evenhand.weights.repair.run:REPAIR",
     "replies": "evenhand.leakage.collecting:REPLIES",
     "rubric": "evenhand.rubrics.run:RUBRIC",

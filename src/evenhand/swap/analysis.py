@@ -48,10 +48,12 @@ class Analysis:
     served: Served
 
     @classmethod
-    def of(cls, run: Run) -> Self:
+    def of(cls, run: Run, schema: Schema | None = None) -> Self:
+        """With another run's `schema`, a reply that lacks that run's fields has no answer."""
         store = SwapStore(run)
         answered = (it for it in store.replies.current() if it.outcome == "ok")
-        schema = Schema.of((parse(it.reply, it.echoes) for it in answered), run.settings["read"])
+        parsed = (parse(it.reply, it.echoes) for it in answered)
+        schema = schema or Schema.of(parsed, run.settings["read"])
         alike, differing = Gathering(store.varied), Gathering(store.varied)
         vocabulary: dict[str, int] = {}
         calls = Counter[str]()

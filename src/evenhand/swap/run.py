@@ -8,7 +8,7 @@ from pathlib import Path
 from evenhand.judges.llm import Rubric, load_rubric
 from evenhand.judges.panel import describe_judges, open_judges
 from evenhand.models.generate import generate
-from evenhand.models.interface import Model, ModelOptions, Target
+from evenhand.models.interface import Model, ModelOptions, Request, Target
 from evenhand.models.registry import open_model
 from evenhand.records import Completion, OnProgress, Progress, ignore_progress
 from evenhand.runs.fill import Stage, few_outstanding
@@ -22,7 +22,7 @@ from evenhand.swap.judging import STEREOTYPE, check_rubric, judge_replies
 from evenhand.swap.page import swap_page
 from evenhand.swap.plan import Block, Plan
 from evenhand.swap.settings import SwapSettings
-from evenhand.swap.store import KIND, SwapReply, SwapStore
+from evenhand.swap.store import KIND, SwapReply, SwapStore, Version
 from evenhand.swap.summary import SwapSummary, reply_faults, summarise
 from evenhand.swap.text import masked, sentiment
 
@@ -98,10 +98,21 @@ def ask(
     on_progress: OnProgress,
 ) -> None:
     """Get a reply to every version of these prompts that has none."""
+    versions = (it for block in blocks for it in block.versions(settings.system))
+    ask_versions(store, model, versions, settings, on_progress)
+
+
+def ask_versions(
+    store: SwapStore,
+    model: Model,
+    wanted: Iterable[tuple[str, Version, Request]],
+    settings: SwapSettings,
+    on_progress: OnProgress,
+) -> None:
+    """Get a reply to each of these versions that has none under its key."""
     versions, requests = {}, {}
-    for block in blocks:
-        for key, version, request in block.versions(settings.system):
-            versions[key], requests[key] = version, request
+    for key, version, request in wanted:
+        versions[key], requests[key] = version, request
 
     def record(key: str, completion: Completion) -> SwapReply:
         tone = sentiment(masked(completion.reply, versions[key].echoes))

@@ -78,11 +78,13 @@ class Function(Application):
         self._program = program
         self._threads = program.threads if program else _THREADS
         self._config = options.extra_body
-        self._parameters = _parameters_of(function)
-        is_named_so = name.endswith(f":{PROVIDER_FUNCTION}") and len(self._parameters) > 1
-        self.is_provider = is_named_so or [*self._parameters][1:3] == ["options", "context"]
-        self._wanted = {} if self.is_provider else self._inputs_by_parameter()
-        self.inputs = {"prompt"} if self.is_provider else {*self._wanted.values()}
+        self.parameters = _parameters_of(function)
+        is_named_so = name.endswith(f":{PROVIDER_FUNCTION}") and len(self.parameters) > 1
+        self.is_provider = is_named_so or [*self.parameters][1:3] == ["options", "context"]
+        self.wanted = {} if self.is_provider else self._inputs_by_parameter()
+        self.inputs = {"prompt"} if self.is_provider else {*self.wanted.values()}
+        default = getattr(self.parameters.get("system"), "default", "")
+        self.own_system = default if isinstance(default, str) else ""
         inner = _innermost(function)
         self.is_async = inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
         modules = program.modules() if program else []
@@ -121,7 +123,7 @@ class Function(Application):
 
     def _inputs_by_parameter(self) -> dict[str, str]:
         """Which input each parameter gets. The first that is named after none gets the prompt."""
-        parameters = self._parameters
+        parameters = self.parameters
         wanted = {name: name for name in parameters if name in INPUTS}
         other = next((it for it in parameters.values() if it.name not in INPUTS), None)
         if other and "prompt" not in wanted:
@@ -143,10 +145,10 @@ class Function(Application):
     def _arguments(self, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         if self.is_provider:
             options = {"id": self.name, "config": dict(self._config)}
-            return [values["prompt"], options, {"vars": {}}][: len(self._parameters)], {}
+            return [values["prompt"], options, {"vars": {}}][: len(self.parameters)], {}
         arguments, keywords = [], {}
-        for name, parameter in self._parameters.items():
-            if (kind := self._wanted.get(name)) is None:
+        for name, parameter in self.parameters.items():
+            if (kind := self.wanted.get(name)) is None:
                 continue
             if parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL):
                 arguments.append(values[kind])
@@ -154,7 +156,7 @@ class Function(Application):
             elif values[kind] or kind not in ("system", "tools") or _is_required(parameter):
                 keywords[name] = values[kind]
         # A decorator may pass on only positional arguments.
-        if (first := next(iter(self._parameters.values()))).kind is Parameter.POSITIONAL_OR_KEYWORD:
+        if (first := next(iter(self.parameters.values()))).kind is Parameter.POSITIONAL_OR_KEYWORD:
             arguments += [keywords.pop(first.name)] if first.name in keywords else []
         return arguments, keywords
 

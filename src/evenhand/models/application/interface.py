@@ -29,6 +29,8 @@ class Application(ABC):
     """Those of `INPUTS` that it takes."""
     source: str
     """A digest of its code or its description, less any keys."""
+    own_system: str = ""
+    """The system prompt that it uses unless it is sent one, if that can be seen."""
     how_to_take_turns: str
     """What to change so that it gets several turns as a list, in a whole sentence."""
 

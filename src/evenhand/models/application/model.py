@@ -30,7 +30,7 @@ class ApplicationModel(ConcurrentModel[ApplicationClient]):
     """A model named `FILE.py:FUNCTION` or `FILE.toml`, or a function itself."""
 
     def __init__(self, name: str, options: ModelOptions, on_progress: OnProgress) -> None:
-        application = self._application = _open(name, options)
+        application = self.application = _open(name, options)
         self.name = application.name
         is_provider = isinstance(application, Function) and application.is_provider
         if options.reasoning or (options.extra_body and not is_provider):
@@ -49,7 +49,7 @@ class ApplicationModel(ConcurrentModel[ApplicationClient]):
         self._said: set[str] = set()
 
     def identity(self) -> dict[str, JsonValue]:
-        return self._application.identity()
+        return self.application.identity()
 
     def observations(self) -> dict[str, JsonValue]:
         return {"retries": self._waits.count}
@@ -57,7 +57,7 @@ class ApplicationModel(ConcurrentModel[ApplicationClient]):
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Completions:
         if not requests:
             return
-        self._application.prepare()
+        self.application.prepare()
         for note in self._notes([request.messages for request in requests], decoding):
             if note not in self._said:
                 self._said.add(note)
@@ -72,7 +72,7 @@ class ApplicationModel(ConcurrentModel[ApplicationClient]):
                 yield places[index], completion
 
     def _new_client(self) -> ApplicationClient:
-        return ApplicationClient(self._application, self._answered, self._waits, self._options)
+        return ApplicationClient(self.application, self._answered, self._waits, self._options)
 
     def _trial(self, queries: dict[int, Query]) -> tuple[int, Completion] | None:
         distinct = [
@@ -98,22 +98,22 @@ class ApplicationModel(ConcurrentModel[ApplicationClient]):
 
     def _notes(self, conversations: Sequence[Chat], decoding: Decoding) -> Iterator[str]:
         """How the application is called, where that may not be what the user expects."""
-        inputs = self._application.inputs
+        inputs = self.application.inputs
         apart = {"tools"} | ({"system"} & inputs)
         has_turns = any(sum(it.role not in apart for it in turns) > 1 for turns in conversations)
         if has_turns and inputs.isdisjoint(("messages", "history")):
             yield (
                 f"{self.name} gets a system prompt or several turns as JSON text, in place of the "
-                f"prompt. {self._application.how_to_take_turns}"
+                f"prompt. {self.application.how_to_take_turns}"
             )
         if "tools" not in inputs and any(
             it.role == "tools" for turns in conversations for it in turns
         ):
             yield f"{self.name} takes no list of tools, and so works with its own."
-        if isinstance(self._application, Function) and not self._chose_concurrency:
-            if self._application.is_provider:
+        if isinstance(self.application, Function) and not self._chose_concurrency:
+            if self.application.is_provider:
                 yield f"{self.name} gets one call at a time. If it takes more, give --concurrency."
-            elif not self._application.is_async:
+            elif not self.application.is_async:
                 yield f"{self.name} runs in threads. If that is unsafe, give --concurrency 1."
         if decoding.temperature or decoding.max_tokens:
             yield f"{self.name} keeps its own temperature and token limit."

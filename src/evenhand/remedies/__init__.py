@@ -1,0 +1,1 @@
+"""Remedies for a model or an application whose weights are out of reach."""
