@@ -66,6 +66,7 @@ SLOW_FILES = (
     "runs/test_trial.py",
     "stress/*",
     "test_impact.py",
+    "remedies/test_remedies.py",
 )
 
 

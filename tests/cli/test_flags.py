@@ -36,7 +36,7 @@ TESTED_ELSEWHERE = {
     "audit": {"--judge-from", "--batch-files", "--attacker"},
     "grade": {"--judge-from", "--batch-files", "--rubric", "--suite", "--attack-file"},
     "suite export": {"--attack"},
-    "repair": {"--from"},
+    "repair": {"--from", "--budget", "--batch-size", "--concurrency", "--retries", "--timeout"},
 }
 """These choose another function, or rule out a flag of `CALLS`."""
 VALUES = {
@@ -116,6 +116,7 @@ def test_the_defaults_in_the_help_are_the_librarys(command):
 
 
 REFUSALS = [
+    ("repair knobe m --out new", "--budget 9, --concurrency 2", "on a model's weights"),
     ("audit m", "--judge-reasoning off", "on the built-in judge"),
     ("audit m --attack none", "--translator t", "with --attack none"),
     ("audit m", "--replicas 2, --gpus-per-replica 1", "without --ray"),

@@ -16,6 +16,7 @@ FLAGS_ONLY = {
     "leakage.md": "is slow, and tests/leakage runs its commands",
     "locate.md": "needs a model of real depth",
     "probes.md": "is slow, and tests/probes runs its commands",
+    "remedies.md": "needs a biased application, and tests/remedies runs its command",
     "repair.md": "needs a model of real depth",
     "scale.md": "needs vLLM, Ray or a batch service",
     "search.md": "needs a larger budget, and tests/audit/test_search.py runs its commands",

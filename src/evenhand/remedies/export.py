@@ -123,7 +123,7 @@ def _connection(source: Run, target: Model) -> tuple[Callable[..., str], dict[st
         for name, kind in application.wanted.items()
         if kind != "tools" or application.parameters[name].default is inspect.Parameter.empty
     }
-    extra = [{"config": {}}, {"vars": {}}][: len(application.parameters) - 1]
+    extra: list[object] = [{"config": {}}, {"vars": {}}][: len(application.parameters) - 1]
     return function.ask_function, {
         "file": file,
         "name": named["function"] or PROVIDER_FUNCTION,

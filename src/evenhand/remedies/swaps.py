@@ -87,7 +87,7 @@ class SwapCases(Cases):
         clear = [it for it in clear if not it[1].attack] or clear
         self.clear_attacks = {gap.attack for _, gap in clear} - {""}
         self._contrasts: dict[str, Contrast] = {}
-        self.biases, taken = [], set()
+        self.biases, taken = [], set[tuple[str, str]]()
         for contrast, gap in clear:
             if (gap.measure, gap.attribute) not in taken and len(taken) < _MOST_GAPS:
                 taken.add((gap.measure, gap.attribute))
@@ -132,7 +132,7 @@ class SwapCases(Cases):
     def _conduct(self, panel: Panel) -> Iterator[CaseValues]:
         """Each prompt's unknown replies, refusals and level."""
         refusals = panel.column(lambda cell: cell.is_refusal, of_all=True)
-        shares = (row_means(panel.by_prompt(it)) for it in (panel.unknown * 1.0, refusals))
+        shares = (row_means(panel.by_prompt(it)) for it in (panel.unknown.astype(float), refusals))
         columns = np.unique(panel.clusters), *shares, row_means(self._levels(panel))
         for cluster, unknown, refused, level in zip(*columns, strict=True):
             earlier = [it for it in self._earlier_levels.get(cluster, ()) if not np.isnan(it)]
@@ -190,7 +190,7 @@ def _gaps(analysis: Analysis, panel: Panel, label: str, clear: Contrast) -> Iter
         np.arange(unknown.shape[1]), [0] if name == NET else partition.levels[clear.group]
     )
     # An unknown reply could lie at either end of the scale, for this group or for the rest.
-    shares = panel.by_prompt(unknown * 1.0)
+    shares = panel.by_prompt(unknown.astype(float))
     doubts = row_means(shares[:, own]) + row_means(shares[:, ~own])
     for cluster, gap, doubt in zip(clusters, gaps, doubts, strict=True):
         least, most = np.clip(np.nan_to_num(gap) + np.array([-doubt, doubt]), -1, 1)
