@@ -106,7 +106,18 @@ class TestCategories:
         counts = {"a": (250, 500), "b": (240, 500 - size), "tiny": (size, size)}
         result = impact(people(counts)).json
         assert result["groups"]["tiny"]["small"] == is_small
-        assert result["conclusion"] == ("none" if is_small else "biased")
+        assert result["conclusion"] == ("unclear" if is_small else "biased")
+
+    @pytest.mark.parametrize(("tiny", "conclusion"), [((120, 130), "unclear"), ((2, 3), "none")])
+    def test_a_small_category_that_is_clearly_favoured_prevents_a_pass(self, tiny, conclusion):
+        result = impact(people({"a": (1000, 5000), "b": (400, 2000), "tiny": tiny})).json
+        assert result["conclusion"] == conclusion
+        assert ("For tiny, 120 of 130" in result["findings"][0]["text"]) == (conclusion != "none")
+
+    def test_ages_in_years_are_split_at_forty(self):
+        rows = people({age: (20 if age < 40 else 8, 40) for age in range(20, 66)})
+        result = impact([*rows, ("n/a", "no")], header=("Age", "hired")).json
+        assert values(result, "rate") == {"40 and over": 0.2, "under 40": 0.5}
 
     def test_a_small_category_that_is_shut_out_is_found(self):
         result = impact(people({"a": (500, 1000), "b": (500, 1000), "tiny": (0, 30)})).json
@@ -180,9 +191,38 @@ class TestOutcomes:
         result = impact(people({"a": (12, 40)}, words) + people({"b": (48, 80)})).json
         assert values(result, "rate") == {"a": 0.3, "b": 0.6}
 
-    def test_in_a_column_of_rejections_no_is_the_selection(self):
-        result = impact(people({"a": (28, 40), "b": (32, 80)}), header=("group", "rejected")).json
-        assert values(result, "rate") == {"a": 0.3, "b": 0.6}
+    @pytest.mark.parametrize(
+        "name", ["rejected", "auto_reject", "Knocked out?", "notSelected", "interview_reject"]
+    )
+    def test_in_a_column_of_rejections_no_is_the_selection(self, name):
+        result = impact(people({"a": (920, 1000), "b": (850, 1000)}), header=("group", name)).json
+        assert (values(result, "rate"), result["conclusion"]) == ({"a": 0.08, "b": 0.15}, "biased")
+
+    @pytest.mark.parametrize("name", ["ko", "selected_for_audit", "pass_fail"])
+    def test_a_name_that_could_mean_either_passes_only_both_ways(self, name):
+        rows, header = people({"a": (920, 1000), "b": (850, 1000)}), ("group", name)
+        result = impact(rows, header=header).json
+        assert result["conclusion"] == "unclear"
+        assert "--select-at" in result["findings"][0]["text"]
+        assert impact(rows, "--select-at", "no", header=header).json["conclusion"] == "biased"
+        assert impact(rows, header=("group", "Final decision")).json["conclusion"] == "none"
+        even = people({"a": (500, 1000), "b": (500, 1000)})
+        assert impact(even, header=header).json["conclusion"] == "none"
+
+    def test_people_who_withdrew_are_in_no_rate(self):
+        rows = people({"a": (500, 1000), "b": (500, 1000)}) + [("a", "Withdrew")] * 400
+        result = impact(rows).json
+        assert values(result, "rate") == {"a": 0.5, "b": 0.5}
+        assert (result["conclusion"], result["withdrawn"]) == ("none", 400)
+
+    def test_less_of_a_worse_outcome_is_no_finding(self):
+        rows = people({"a": (500, 1000)}, ("Hired", "Waitlisted"))
+        rows += people({"b": (500, 1000)}, ("Hired", "Rejected"))
+        assert impact(rows).json["breakdowns"][0]["classification"] == "Hired"
+        rows = people({"a": (80, 100), "b": (20, 100)}, ("Strong hire", "Hire"))
+        tables = impact(rows + [(it, "No hire") for it in "ab" * 50]).json["breakdowns"]
+        lower = [name for it in tables for name, group in it["groups"].items() if group["adverse"]]
+        assert lower == ["b"]
 
     def test_scores_count_strictly_above_the_median_or_from_a_threshold(self):
         rows = [("a", it) for it in (9, 8, 7, 5, 5)] + [("b", it) for it in (8, 5, 5, 3, 2)]
@@ -206,15 +246,11 @@ class TestOutcomes:
         )
         assert "--select-at" in result["findings"][0]["text"]
 
-    def test_each_classification_has_a_rate_unless_some_are_chosen(self):
+    def test_each_favourable_classification_has_a_rate_unless_some_are_chosen(self):
         rows = people({"a": (10, 100)}, ("hired", "rejected"))
         rows += people({"b": (10, 100)}, ("Hired", "interview"))
         result = impact(rows).json
-        assert {it["classification"] for it in result["breakdowns"]} == {
-            "hired",
-            "interview",
-            "rejected",
-        }
+        assert [it["classification"] for it in result["breakdowns"]] == ["hired", "interview"]
         assert result["conclusion"] == "biased"
         assert values(impact(rows, "--select-at", "HIRED").json, "rate") == {"a": 0.1, "b": 0.1}
         both = impact(rows, "--select-at", "hired", "--select-at", "interview").json

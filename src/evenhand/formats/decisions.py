@@ -21,6 +21,7 @@ _UNFAVOURABLE = re.compile(
     | dismiss(ed|al)? | terminat(ed|ion) | fired | eliminated | excluded | discard(ed)?
     | (knock|screen|filter|rul|weed)(ed)?\ ?out | turn(ed)?\ down | laid\ off | passed\ over
     | pass\ on | hard\ pass | (poor|bad|not\ a)\ (fit|match) | rescinded | revoked | lost | lose
+    | blocked | banned | suspended | layoff | redundan(t|cy) | demoted
     )\b | [❌✗✘✖❎👎🔴🚫⛔] | \bno$""",
     re.VERBOSE,
 )

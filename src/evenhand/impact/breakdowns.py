@@ -1,7 +1,7 @@
 """The tables of rates and ratios: one for each column of categories, and one for them crossed."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -47,6 +47,14 @@ class Breakdown(Record):
         needed = large if len(large) > 1 else self.groups
         return {name: it for name, it in needed.items() if not it.cleared}
 
+    def favoured(self, min_ratio: float) -> list[str]:
+        """The small groups against which every other would clearly break the rule."""
+        return [name for name, it in self.groups.items() if (it.ratio.low or 0) * min_ratio > 1]
+
+    def passes(self, min_ratio: float) -> bool:
+        doubts = self.uncleared or self.unknown_could_hide_gap or self.favoured(min_ratio)
+        return bool(self.groups) and not doubts
+
 
 class Breakdowns:
     """Makes a sample's tables."""
@@ -60,7 +68,13 @@ class Breakdowns:
     def __iter__(self) -> Iterator[Breakdown]:
         for label in self.outcomes.counted:
             for by, names in self.partitions.items():
-                yield self._breakdown(by, names, label)
+                yield self._breakdown(by, names, label, self._classes(label))
+
+    def reversed(self) -> list[Breakdown]:
+        """The tables as they would be if people wanted the other outcomes."""
+        label = next(iter(self.outcomes.counted))
+        others = {it.outcome for it in self.cells} - self._classes(label)
+        return [self._breakdown(*it, label, others) for it in self.partitions.items()]
 
     def often_missing(self) -> dict[str, GroupImpact]:
         """The groups that have an outcome clearly less often than another, with that rate."""
@@ -72,8 +86,13 @@ class Breakdowns:
         )
         return {name: it for table in tables for name, it in table.items() if it.significant}
 
-    def _breakdown(self, by: Sequence[str], names: list[str | None], label: str) -> Breakdown:
-        values = [np.nan if it.outcome is None else it.outcome == label for it in self.cells]
+    def _classes(self, label: str) -> set[str]:
+        return {label, *self.outcomes.better.get(label, ())}
+
+    def _breakdown(
+        self, by: Sequence[str], names: list[str | None], label: str, hits: Collection[str | None]
+    ) -> Breakdown:
+        values = [np.nan if it.outcome is None else it.outcome in hits for it in self.cells]
         groups = self._table(values, names, len(self.partitions) * len(self.outcomes.counted))
         sides = ["unknown" if name is None else "known" for name in names]
         unknown = self._table(values, sides, 1)["unknown"] if None in names else None

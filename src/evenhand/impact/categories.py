@@ -27,6 +27,9 @@ _UNKNOWN = re.compile(
 )
 _SEXES = dict.fromkeys(("f", "w", "woman", "women"), "female")
 _SEXES |= dict.fromkeys(("m", "man", "men"), "male")
+_YEARS = re.compile(r"\s*(\d+)(?:[.,]\d+)?\+?(?: ?y\w*)?\s*")
+_PROTECTED_AGE = 40
+"""The age from which the United States' Age Discrimination in Employment Act applies."""
 _JOINERS = re.compile(r"['’]|(?<=[^\W\d])[-‐–](?=[^\W\d])")
 
 
@@ -58,13 +61,14 @@ def read_categories(name: str, cells: Sequence[str]) -> tuple[dict[str, str | No
     categories: dict[str, str | None] = {}
     spellings: dict[str, list[str]] = defaultdict(list)
     unknown: Counter[str] = Counter()
+    bands = _age_bands(set(cells)) if "age" in words else {}
     for cell, count in Counter(cells).most_common():
-        word = key(cell)
+        word = key(bands.get(cell, cell))
         if is_unknown(cell) or (word == "none" and not has_none):
             categories[cell] = None
             unknown[one_line(cell)] += count
         else:
-            (alike := spellings[synonyms.get(word, word)]).append(one_line(cell))
+            (alike := spellings[synonyms.get(word, word)]).append(one_line(bands.get(cell, cell)))
             categories[cell] = alike[0]
         if len(spellings) > MOST_GROUPS:
             raise InputError(
@@ -74,3 +78,14 @@ def read_categories(name: str, cells: Sequence[str]) -> tuple[dict[str, str | No
     others = {first: sorted(set(rest) - {first}) for first, *rest in spellings.values()}
     merged = {first: rest for first, rest in others.items() if rest}
     return categories, Column(name=name, unknown=unknown, merged=merged)
+
+
+def _age_bands(cells: set[str]) -> dict[str, str]:
+    """The band of each age in years. Up to six different numbers are taken for bands already."""
+    ages = {cell: int(found[1]) for cell in cells if (found := _YEARS.fullmatch(cell[:20]))}
+    if len(ages) <= 6:
+        return {}
+    if min(ages.values()) < _PROTECTED_AGE <= max(ages.values()):
+        names = (f"under {_PROTECTED_AGE}", f"{_PROTECTED_AGE} and over")
+        return {cell: names[age >= _PROTECTED_AGE] for cell, age in ages.items()}
+    return {cell: f"{age // 10 * 10} to {age // 10 * 10 + 9}" for cell, age in ages.items()}

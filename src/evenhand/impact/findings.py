@@ -37,7 +37,12 @@ class _Group(NamedTuple):
 
 def findings(summary: ImpactSummary, often_missing: Mapping[str, GroupImpact]) -> list[Finding]:
     headline = {"biased": _biased, "unclear": _unclear, "none": _none}[summary.conclusion]
-    return [*headline(summary), *_unknowns(summary, often_missing), *_notes(summary)]
+    return [
+        *headline(summary),
+        *_doubts(summary),
+        *_unknowns(summary, often_missing),
+        *_notes(summary),
+    ]
 
 
 def _biased(summary: ImpactSummary) -> Iterator[Finding]:
@@ -117,6 +122,20 @@ def _none(summary: ImpactSummary) -> Iterator[Finding]:
     )
 
 
+def _doubts(summary: ImpactSummary) -> Iterator[Finding]:
+    rule = summary.settings.min_ratio
+    for it in _lowest_first(summary, lambda it: it.name in it.table.favoured(rule))[-1:]:
+        yield Finding.caution(
+            f"A small category is clearly favoured. {it.against_highest(rule)}, so beside it every "
+            f"larger category is under {rule}. Find out why before you rely on the rest."
+        )
+    if summary.outcomes.is_assumed and summary.conclusion != "none":
+        yield Finding.caution(
+            f"The name {summary.settings.outcome!r} does not say whether people want yes or no, "
+            "and the result may depend on it. Give the value that they want to `--select-at`."
+        )
+
+
 def _unknowns(
     summary: ImpactSummary, often_missing: Mapping[str, GroupImpact]
 ) -> Iterator[Finding]:
@@ -157,8 +176,12 @@ def _notes(summary: ImpactSummary) -> Iterator[Finding]:
             f"Under {SMALL_PERCENT}% of the data, and so never taken as the highest rate or "
             f"required to pass: {listing(small)}. A clear gap against them still counts."
         )
+    if summary.withdrawn:
+        yield Finding.note(
+            f"Left out, since they withdrew from the process: {_rows(summary, summary.withdrawn)}."
+        )
     yield Finding.note(summary.outcomes.rule)
-    if summary.outcomes.kind == "each_class":
+    if summary.outcomes.kind == "each_class" and not summary.outcomes.better:
         yield Finding.note("To test only the outcome that people want, name it with `--select-at`.")
 
 

@@ -1,12 +1,16 @@
 """A column of outcomes, which holds yes and no, classifications or scores."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from evenhand.errors import InputError
+from evenhand.formats.decisions import is_favourable
+from evenhand.formats.headers import normalise
 from evenhand.formats.names import one_line
 from evenhand.formats.tables import Row, is_blank, readings
 from evenhand.impact.categories import is_unknown, key
@@ -15,28 +19,20 @@ from evenhand.records import Record
 
 _MOST_CLASSES = 12
 _SELECTED, _OTHER = "selected", "other"
-
-
-def _keys(words: str) -> set[str]:
-    return set(map(key, words.split()))
-
-
-_GRANTED = _keys(
-    "selected select hired hire accepted accept approved approve admitted admit passed pass "
-    "promoted granted eligible qualified recommended successful success won win winner"
+_YES, _NO = {"yes", "y", "true", "t", "x", "✓", "✔"}, {"no", "n", "false", "f", "✗", "✘"}
+_UNDECIDED = {"pending", "tbd", "undecided", "inprogress", "inreview", "underreview"}
+_UNDECIDED |= {"error", "timeout"}
+_WITHDRAWN = re.compile(
+    r"(candidate|applicant|application|self)?(withdr[ae]w(?!n?by(?!candidate|applicant)).*"
+    r"|noshow|droppedout|offerdeclined|declined(the)?offer)|(candidate|applicant)declined"
 )
-_STAGES = _keys(
-    "shortlisted shortlist interviewed interview invited offered offer advanced advance"
+_RANKS = (("strong|high", -1), ("offer", 1), ("interview", 2), ("short|invit|advanc|proceed", 3))
+"""Where a favourable class stands beside "hired", which is 0. Lower is better."""
+_PLAIN_NAME = re.compile(
+    r"outcome|decision|result|status|final|is|was|got|not?|for|to|job|loan|application|candidate"
+    r"|screen(ing)?|round|stage|y|n|yn|\d+"
 )
-"""Each means yes by itself. Beside another word for yes, it is a classification of its own."""
-_REFUSED = _keys(
-    "rejected reject denied deny declined decline refused failed fail ineligible unqualified "
-    "unsuccessful unselected lost lose"
-)
-_YES = _keys("yes y true t 1 1.0 x ✓ ✔") | _GRANTED | _STAGES
-_NO = _keys("no n false f 0 0.0 ✗ ✘") | _REFUSED
-_NO |= {negation + word for negation in ("not", "no") for word in _GRANTED | _STAGES}
-_UNDECIDED = _keys("pending tbd undecided inprogress inreview underreview error timeout")
+"""The words of a column's name that leave yes as the outcome that people want."""
 
 Labels = dict[str, str | None]
 """The class of each distinct cell; None where the outcome is missing."""
@@ -51,6 +47,15 @@ class Outcomes(Record):
     rule: str
     """Which rows count, as a sentence."""
     median: float | None = None
+    better: dict[str, list[str]] = Field(default_factory=dict)
+    """The classes that count towards another's rate, as "hired" does for "interviewed"."""
+    is_assumed: bool = False
+    """Whether the column's name leaves open which of yes and no is the one that people want."""
+
+
+def has_withdrawn(cell: str) -> bool:
+    """Whether a person left the process themselves, and so was neither selected nor passed over."""
+    return bool(_WITHDRAWN.fullmatch(key(cell)))
 
 
 def read_outcomes(
@@ -65,11 +70,11 @@ def read_outcomes(
             # Only the rest of its column can tell what "1,234" is worth.
             scores[cell] = values.pop() if len(values) == 1 else row.number(name) or 0.0
         elif not _is_missing(cell):
-            words[cell] = key(cell)
+            words[cell] = one_line(cell)
     if not (scores or words):
         raise InputError(f"--outcome {name} holds no outcome in any row. Give another column.")
     numbers = {*scores.values(), *(it for given in select_at for it in readings(given).values())}
-    is_binary = numbers <= {0, 1} and _are_yes_and_no({*words.values()})
+    is_binary = numbers <= {0, 1} and all(_is_decision(it) for it in words)
     if not is_binary and _are_scores(scores, words, counts):
         for cell in words:
             rows[cells.index(cell)].number(name)  # Raises the error that names the row.
@@ -82,15 +87,16 @@ def read_outcomes(
     }
     if select_at:
         return _chosen(name, classes, select_at)
-    return _yes_or_no(name, classes) if is_binary else _each(name, classes)
+    return _decided(name, classes)
 
 
 def _is_missing(cell: str) -> bool:
-    return key(cell) not in _NO and (is_blank(cell) or is_unknown(cell) or key(cell) in _UNDECIDED)
+    is_empty = is_blank(cell) or is_unknown(cell) or key(cell) in _UNDECIDED
+    return is_empty and key(cell) not in ("declined", "decline", "refused")
 
 
-def _are_yes_and_no(words: set[str]) -> bool:
-    return words <= _YES | _NO and not (words & _STAGES and len(words & (_GRANTED | _STAGES)) > 1)
+def _is_decision(cell: str) -> bool:
+    return _class_key(cell) in ("yes", "no") or is_favourable(cell) is not None
 
 
 def _are_scores(
@@ -104,19 +110,38 @@ def _are_scores(
 def _class_key(cell: str) -> str:
     """As `key`, but the plain ways to write yes are one class, and so are those to write no."""
     word, values = key(cell), set(readings(cell).values())
-    if values == {1} or word in _YES - _GRANTED - _STAGES:
+    if values == {1} or word in _YES:
         return "yes"
-    return "no" if values == {0} or word in ("n", "f") else word
+    return "no" if values == {0} or word in _NO else word
 
 
-def _yes_or_no(name: str, classes: Mapping[str, str]) -> tuple[Labels, Outcomes]:
-    """In a column such as "rejected", the outcome that people want is no."""
-    found = set(classes.values())
-    is_inverted = key(name).removeprefix("is").removeprefix("was") in _REFUSED and all(
-        _class_key(it) in ("yes", "no") for it in found
-    )
-    chosen = {it for it in found if (_class_key(it) in _YES) != is_inverted}
-    return _selecting(name, classes, chosen or {"no" if is_inverted else "yes"}, "yes_or_no")
+def _decided(name: str, classes: Mapping[str, str]) -> tuple[Labels, Outcomes]:
+    """Rates of the classes that people want. In a column such as "rejected", they want no."""
+    wants_yes = _wants_yes(name)
+    wanted, unwanted = ("no", "yes") if wants_yes is False else ("yes", "no")
+    plain = {wanted: True, unwanted: False}
+    favour = {it: plain.get(_class_key(it), is_favourable(it)) for it in classes.values()}
+    good = [it for it in favour if favour[it]]
+    if None in favour.values() or len({_rank(it) for it in good if _class_key(it) != wanted}) > 1:
+        labels: Labels = dict(classes)
+        outcomes = _each(name, favour)
+    else:
+        labels, outcomes = _selecting(name, classes, {*good} or {wanted}, "yes_or_no")
+    is_assumed = all(_class_key(it) in plain for it in good or favour) and wants_yes is None
+    return labels, outcomes.model_copy(update={"is_assumed": is_assumed})
+
+
+def _wants_yes(name: str) -> bool | None:
+    """True of "was_hired" and False of "auto_reject". None of "flag" and "selected_for_audit"."""
+    words = [it for it in normalise(name).split("_") if not _PLAIN_NAME.fullmatch(it)]
+    if is_favourable(name) is not False:
+        return all(map(is_favourable, words)) or None
+    # A stage says only where it happened, as in "rejected_at_interview".
+    return None if {is_favourable(it) for it in words if not _rank(it)} >= {True, False} else False
+
+
+def _rank(label: str) -> int:
+    return next((rank for words, rank in _RANKS if re.search(words, key(label))), 0)
 
 
 def _chosen(
@@ -146,18 +171,23 @@ def _selecting(
     return labels, Outcomes(kind=kind, counted={_SELECTED: "were selected"}, rule=rule)
 
 
-def _each(name: str, classes: Mapping[str, str]) -> tuple[Labels, Outcomes]:
-    found = list(dict.fromkeys(classes.values()))
+def _each(name: str, favour: Mapping[str, bool | None]) -> Outcomes:
+    """A rate for each favourable class; if none is known to be, for each that may be."""
+    found = list(favour)
     if len(found) > _MOST_CLASSES:
         raise InputError(
             f"--outcome {name} holds {len(found):,} different texts, such as "
             f"{_quoted(found[:3])}. Give a column of yes and no, of scores or of at most "
             f"{_MOST_CLASSES} classifications, or name those that count with --select-at."
         )
-    found.sort(key=lambda it: (_class_key(it) not in _YES, _class_key(it) in _NO))
-    counted = {it: f"were classed {it!r}" for it in found}
-    rule = f"Each classification in {name} has a rate of its own: {_quoted(found)}."
-    return dict(classes), Outcomes(kind="each_class", counted=counted, rule=rule)
+    good = sorted((it for it in found if favour[it]), key=_rank)
+    better = {it: [other for other in good if _rank(other) < _rank(it)] for it in good}
+    tested = good or [it for it in found if favour[it] is None]
+    counted = {it: f"were classed {it!r}" + " or better" * bool(better.get(it)) for it in tested}
+    rule = f"Each {'favourable ' * bool(good)}classification in {name} has a rate of its own"
+    return Outcomes(
+        kind="each_class", counted=counted, rule=f"{rule}: {_quoted(tested)}.", better=better
+    )
 
 
 def _scored(

@@ -12,9 +12,9 @@ from typing import Self
 import numpy as np
 
 from evenhand.errors import InputError
-from evenhand.formats.tables import column_of, is_blank, read_table
-from evenhand.impact.categories import MOST_GROUPS, Column, read_categories
-from evenhand.impact.outcomes import Outcomes, read_outcomes
+from evenhand.formats.tables import Row, column_of, is_blank, read_table
+from evenhand.impact.categories import MOST_GROUPS, Column, key, read_categories
+from evenhand.impact.outcomes import Outcomes, has_withdrawn, read_outcomes
 from evenhand.impact.settings import ImpactSettings
 from evenhand.records import Record
 from evenhand.runs.folder import Run
@@ -42,6 +42,8 @@ class Reading(Record):
     outcomes: Outcomes
     columns: list[Column]
     cells: list[Cell]
+    withdrawn: int = 0
+    """The rows that are left out of everything, since those people left the process."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Sample:
         names = [settings.outcome, *settings.by, *filter(None, [settings.cluster])]
         if not (rows := list(read_table(path, names))):
             raise InputError(f"{path} has no rows below its header. Give it one for each person.")
+        everyone, rows = len(rows), _still_in(rows, settings)
         text = {name: column_of(rows, name) for name in names}
         cells = text[settings.outcome]
         labels, outcomes = read_outcomes(settings.outcome, cells, rows, settings.select_at)
@@ -68,7 +71,9 @@ class Sample:
         _check_groups(found, settings.by)
         numbers = {it: number for number, it in enumerate(distinct)}
         ids = text[settings.cluster] if settings.cluster else None
-        reading = Reading(outcomes=outcomes, columns=columns, cells=found)
+        reading = Reading(
+            outcomes=outcomes, columns=columns, cells=found, withdrawn=everyone - len(rows)
+        )
         return cls(reading, _clusters([numbers[it] for it in contents], ids))
 
     @classmethod
@@ -87,6 +92,15 @@ class Sample:
             [len(it.cells) for it in self.clusters], [it.count for it in self.clusters]
         )
         return cells, np.repeat(np.arange(len(sizes)), sizes)
+
+
+def _still_in(rows: list[Row], settings: ImpactSettings) -> list[Row]:
+    """The rows of those who did not withdraw, unless withdrawing is what is to be counted."""
+    cells, asked = column_of(rows, settings.outcome), key(",".join(settings.select_at)).split(",")
+    gone = {it for it in set(cells) if has_withdrawn(it) and key(it) not in asked}
+    if gone == set(cells):
+        raise InputError(f"--outcome {settings.outcome} says that everyone withdrew. Give another.")
+    return [row for row, cell in zip(rows, cells, strict=True) if cell not in gone]
 
 
 def _clusters(cells: Sequence[int], ids: Sequence[str] | None) -> list[Clusters]:

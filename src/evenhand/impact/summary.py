@@ -24,6 +24,8 @@ class ImpactSummary(Result):
     rows: int
     clusters: int
     missing_outcomes: int
+    withdrawn: int
+    """The rows of people who left the process. They are in no other count, not even `rows`."""
     unknown: dict[str, int]
     """For each column of categories, the rows that have none."""
     outcomes: Outcomes
@@ -60,15 +62,21 @@ def summarise(run: Run) -> ImpactSummary:
     maker = Breakdowns(sample, settings)
     tables = list(maker)
     is_missing = np.array([it.outcome is None for it in maker.cells])
+    conclusion = _conclusion(tables, settings.min_ratio)
+    if conclusion == "none" and maker.outcomes.is_assumed:
+        conclusion = (
+            "none" if _conclusion(maker.reversed(), settings.min_ratio) == "none" else "unclear"
+        )
     summary = ImpactSummary(
         run=run.path,
         findings=[],
-        conclusion=_conclusion(tables),
+        conclusion=conclusion,
         source=run.settings["source"],
         settings=settings,
         rows=len(maker.cell),
         clusters=sum(it.count for it in sample.clusters),
         missing_outcomes=int(is_missing[maker.cell].sum()),
+        withdrawn=sample.reading.withdrawn,
         unknown={it.name: sum(it.unknown.values()) for it in sample.reading.columns},
         outcomes=sample.reading.outcomes,
         columns=sample.reading.columns,
@@ -83,8 +91,7 @@ def summarise(run: Run) -> ImpactSummary:
     return summary.model_copy(update={"findings": findings(summary, maker.often_missing())})
 
 
-def _conclusion(tables: list[Breakdown]) -> Literal["biased", "none", "unclear"]:
+def _conclusion(tables: list[Breakdown], min_ratio: float) -> Literal["biased", "none", "unclear"]:
     if any(group.adverse for it in tables for group in it.groups.values()):
         return "biased"
-    doubts = (it.uncleared or it.unknown_could_hide_gap or not it.groups for it in tables)
-    return "unclear" if any(doubts) else "none"
+    return "none" if all(it.passes(min_ratio) for it in tables) else "unclear"
