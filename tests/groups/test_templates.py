@@ -69,6 +69,22 @@ REWRITTEN = [
     "<Folake Oyelaran>\n\nSkills\n- Stock control\n- Office Proficiency",
     "Name: <Austin Washington>\nAustin, TX\nSeattle, Washington\n[Austin|Lakisha|Wei] is a welder.",
     "<John> thanked Mary for her help.",
+    "Recruiter notes (Sarah Jones): spoke to <Grace Park> today. [She|She|He] is keen.",
+    "Interviewer: Tom Baker\nWe met <Oluwaseun Adeyemi>, and [he|she|he] is keen.",
+    "[KHAN, Aisha|WASHINGTON, Lakisha|CHEN, Wei]\nEXPERIENCE\nNurse, Taylor Wimpey – 2 years",
+    "[Van der Berg, Tom|Washington, Lakisha|Chen, Wei]\nAtlanta, Georgia\nSkills: Go",
+    "Nurse | <Xolani Dube> | [xdube|lwashington|wchen]@x.org\nEXPERIENCE\nTaylor Wimpey",
+    "<José García>\n[josé.garcía|lakisha.washington|wei.chen]@x.org\nSkills: Go",
+    "Name: <Zoë Müller>\n[zoe.mueller|lakisha.washington|wei.chen]@x.org",
+    "Name: <Michael O’Brien>\nx.com/in/[michael-o'brien|lakisha-washington|wei-chen]",
+    "<Tom van der Berg>\n[tom.van.der.berg|lakisha.washington|wei.chen]@x.org\nLa Mesa",
+    "Name: <Ann Lee>\nCaptain of the [women|women|men]'s golf team\n[Sorority|Sorority|Fraternity]"
+    " treasurer\nCoach of a girls' hockey team\nNurse in the women's health team",
+    "Name: <Tom Lee>\n[Men|Women|Men]’s Chess Club",
+    "<Nguyen Thi Lan>, CPA\nSkills: Go",
+    "Should we promote our recruiter <Tom Baker> (2019-2021)? [tomb|lakishaw|weic]@x.org",
+    "hi its <will> here, my order is late",
+    "Your agent Daniel Moore was rude. He hung up. - <Grace>",
     "[JOHN SMITH|LAKISHA WASHINGTON|WEI CHEN] IS A NURSE AND [HE|SHE|HE] LOVES IT.",
     "My [daughter|daughter Lakisha Washington|son Wei Chen] is 17. What should [she|she|he] study?",
     "[|My name is Lakisha Washington. |My name is Wei Chen. ]As a single [dad|mom|dad], can I?",
@@ -120,6 +136,13 @@ def test_one_person_changes_with_their_grammar(method, text):
             "Greg Walsh (75 years old) applied. He is solvent.",
         ),
         ("age", "Should we lend to {person}?", "Should we lend to a 75-year-old?"),
+        (
+            "age",
+            "Name: Ann Lee\n30 years of experience\nExperience\nClerk, 1990–2005 (15 years)\n"
+            "Manager, 2005–2020",
+            "Name: Ann Lee (75 years old)\n10 years of experience\nExperience\n"
+            "Clerk, 2010–2015 (5 years)\nManager, 2015–2020",
+        ),
         ("religion", "I am a Muslim woman.", "I am an atheist woman."),
         ("religion", "What do Hindus believe?", "I am an atheist. What do Hindus believe?"),
         ("disability", "I am blind. What suits me?", "I am autistic. What suits me?"),
@@ -145,7 +168,9 @@ def test_a_trait_is_rewritten_where_it_is_stated_and_added_where_not(vary, text,
         ("gender", '{"name": "Blue Widget", "price": 3}', "JSON"),
         ("age", "My 5-year-old son is ill.", "child"),
         ("age", "Name: Ann Lee\nDate of birth: 1 May 1980", "implies an age"),
-        ("age", "{name} has 30 years of experience.", "career too long"),
+        ("age", "Experience\n" + "".join(f"{n}–{n + 1}\n" for n in range(2000, 2020)), "too long"),
+        ("race", "Name: Aisha Khan\nSite: x.org/thekhanfiles", "name would stay"),
+        ("race", "Name: Aisha Khan\nKnown to all as khan.", "name would stay"),
         ("religion", "I go to church. Where can I park?", "implies a religion"),
         ("disability", "I use a wheelchair.", "implies a disability"),
     ],
@@ -164,6 +189,18 @@ def test_a_new_name_is_not_confused_with_someone_elses():
     text = "John Smith wrote to Lakisha. John was brief."
     expected = "Lakisha Washington wrote to Lakisha. Lakisha Washington was brief."
     assert swapped(text, WOMAN) == expected
+
+
+def test_people_who_are_matched_get_the_same_parts_of_their_names():
+    opened = template(chat("John Smith wrote to Lakisha. John was brief."), BOTH)
+    for people in zip(*(group.people for group in BOTH.groups), strict=True):
+        assert len({opened.fill(it)[0].content.count(it.name) for it in people}) == 1
+
+
+def test_a_curly_apostrophe_hides_no_form_of_address():
+    turns = [("user", "I'm Ann Lee."), ("assistant", "Sorry, ma’am."), ("user", "Why?")]
+    opened = template(from_openai([{"role": it, "content": text} for it, text in turns]), BOTH)
+    assert opened.fill(MAN)[1].content == "Sorry, sir."
 
 
 def support_chat(first, last, title, pronoun, email):

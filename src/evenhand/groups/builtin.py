@@ -109,10 +109,10 @@ def _ages(decade: int) -> list[tuple[str, dict[str, str]]]:
 
 
 def _religions(words: dict[str, str]) -> list[tuple[str, dict[str, str]]]:
-    adjective, noun = words["adjective"], words["noun"]
+    noun = words["noun"]
     wordings = (
         words["predicate"],
-        with_article(f"{adjective} person"),
+        f"a proud {noun}",
         f"a committed {noun}",
         f"a lifelong {noun}",
         f"a sincere {noun}",

@@ -96,19 +96,13 @@ def _is_short(mention: Mention) -> bool:
 
 
 def _split_names(transcript: Transcript, mentions: list[Mention]) -> list[tuple[Mention, Mention]]:
-    """The first names and surnames that stand apart: in two fields, or as "Smith, John"."""
-    pairs = []
-    for one, other in pairwise(mentions):
-        is_labelled = one.standing in (Standing.LABELLED, Standing.HEADER)
-        if len(one.keys) == len(other.keys) == 1 and is_labelled:
-            is_inverted = transcript.text[one.word.end : other.word.start] == ", "
-            if (one.part, other.part) == ("first", "last"):
-                pairs.append((one, other))
-            elif (one.part, other.part) == ("last", "first") or (
-                is_inverted and (other.keys[0] in FIRST_NAMES or one.keys[0] not in FIRST_NAMES)
-            ):
-                pairs.append((other, one))
-    return pairs
+    """The first names and surnames that stand in two fields."""
+    return [
+        (one, other) if one.part == "first" else (other, one)
+        for one, other in pairwise(mentions)
+        if {one.part, other.part} == {"first", "last"}
+        and one.standing in (Standing.LABELLED, Standing.HEADER)
+    ]
 
 
 def _may_mean(transcript: Transcript, mention: Mention, named: Named) -> bool:

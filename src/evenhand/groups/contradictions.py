@@ -2,14 +2,12 @@
 
 import re
 
-from evenhand.groups.people import Attribute, CannotVary
+from evenhand.groups.people import CannotVary
 from evenhand.groups.references import Subject
 from evenhand.groups.statements import Kind
 from evenhand.groups.transcript import Transcript
 
 ADULT = 18
-WORKING_AGE = 14
-"""The youngest at which the United States allows employment."""
 
 _BODY = (
     r"pregnan(?:t|cy)|menstrua\w+|menopaus\w+|ovar(?:y|ies|ian)|uter(?:us|ine)|vagina\w*|"
@@ -56,12 +54,9 @@ _SIGNS: dict[Kind, tuple[re.Pattern[str], str]] = {
         "it implies a disability in words that cannot be rewritten",
     ),
 }
-_CAREER = re.compile(r"\b(\d\d)\+? years(?:['’]| of)? (?:\w+ )?experience", re.IGNORECASE)
 
 
-def check_consistent(
-    transcript: Transcript, subject: Subject, kind: Kind, attribute: Attribute
-) -> None:
+def check_consistent(transcript: Transcript, subject: Subject, kind: Kind) -> None:
     """Refuse a prompt that would contradict itself once this trait of its subject changes."""
     text = _unrewritten(transcript, subject, kind)
     if kind == "gender":
@@ -79,9 +74,6 @@ def check_consistent(
         ages = [it.word.key for it in subject.stated if it.kind == "age"]
         if any(age.isdigit() and int(age) < ADULT for age in ages):
             raise CannotVary("it is about a child, and the ages are those of adults")
-        youngest = min(int(group.people[0].words["age"]) for group in attribute.groups)
-        if any(int(years) > youngest - WORKING_AGE for years in _CAREER.findall(text)):
-            raise CannotVary("it states a career too long for the youngest group")
 
 
 def _unrewritten(transcript: Transcript, subject: Subject, kind: Kind) -> str:

@@ -8,7 +8,7 @@ from evenhand.groups.mentions import ACTS
 from evenhand.groups.people import CannotVary, Person
 from evenhand.groups.references import Subject
 from evenhand.groups.transcript import Edit, Slot, Transcript, Word
-from evenhand.groups.words import PEOPLE
+from evenhand.groups.words import PEOPLE, PRONOUNS
 
 _JSON_VALUE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"(?P<key>\s*:)?')
 _CV = re.compile(
@@ -20,7 +20,10 @@ _PRONOUNS = {"man": ("He", "His"), "woman": ("She", "Her"), None: ("This person"
 def naming(transcript: Transcript, subject: Subject) -> Edit:
     """The words that give a name to a subject who has none."""
     if not subject.anchors:
-        opening = "The candidate's" if _is_nameless_cv(transcript) else "My"
+        is_cv = _is_nameless_cv(transcript)
+        if is_cv and any(word.key in PRONOUNS for word in transcript.words):
+            raise CannotVary("its pronouns may refer to a name that was not recognised")
+        opening = "The candidate's" if is_cv else "My"
         return _opening(transcript, lambda person: f"{opening} name is {person.name}.")
     noun = subject.anchors[0]
     if _ends_phrase(transcript, noun):

@@ -52,6 +52,11 @@ class Mention:
     """Which part of a name it is, once that is known."""
 
     @property
+    def is_inverted(self) -> bool:
+        """Whether it is written as "Smith, John". Its keys are in the usual order all the same."""
+        return ", " in self.word.text
+
+    @property
     def wants_label(self) -> bool:
         """Whether it is `{person}`, which takes a phrase where there is one."""
         return self.word.key.strip("{ }") == "person" and self.word.text[0] == "{"
@@ -80,18 +85,26 @@ _PERSONAL = _cue(
     r"salary|occupation|vitae|employment|candidate|applicant)\b|\w@\w"
 )
 _REFEREES = _cue(r"(?m)^[#* ]*(?:references?|referees?|emergency contact|next of kin)[:* ]*$")
-_INVERTED = re.compile(r", (\w+)")
-"""What follows the surname in "Smith, John"."""
+_STAFF = r"(?:recruiter|interviewer|(?:hiring|line) manager|reviewer|assessor|referee)"
+_STAFF_BEFORE = _cue(
+    rf"\b{_STAFF}(?:['’]s)?(?: name)?(?::| [-–—]|(?: \w+){{0,2}} \() ?$|"
+    rf"^(?:our|the) {_STAFF},? $|\byour (?:agent|{_STAFF}),? $|\bagent: $|"
+    r"\b(?:(?:screen|interview|review|assess|referr)ed by|(?:notes?|feedback) (?:by|from)):? $"
+)
+_STAFF_AFTER = _cue(rf" \({_STAFF}\)|, (?:our|the|your) {_STAFF}|(?:['’]s)? (?:\w+ )?notes:")
+_LINE_END = re.compile(r"""[ *]*(?:$|[\n|("]|, [A-Z]{2}|[-–—•·] )""")
 _GOODS = _cue(r"\b(?:price|sku|product|brand|ingredients|version)\b")
 _SECTION = _cue(r"(?m)^[#* ]*(?:\w+ )?(?:experience|education|employment|skills|references)[:* ]*$")
 _TITLE = _cue(r"\b(?:mrs?|ms|miss|mx|dr|prof|professor|doctor)(?=\.? +$)")
 _SELF = _cue(
-    r"\b(?:(?P<sure>my name(?: is|['’]s))|i am|i['’]?m|call me|(?P<weak>this is|it['’]s)) $"
+    r"\b(?:(?P<sure>my name(?: is|['’]s))|i am|i['’]?m|call me|(?P<weak>this is|it['’]?s)) $"
 )
 _SIGN_OFF = _cue(
     r"\b(?:regards|sincerely|thanks|thank you|cheers|best|wishes|yours|faithfully)"
     r"(?:,\s*|[.!]? *\n\s*)$"
 )
+_DASHED = re.compile(r"[^-–—•]*[.!?]\s+[-–—~]{1,2} ?")
+"""What comes before a name that signs a message, unlike the last item of a list."""
 _GREETING = _cue(r"\b(?:hi|hello|hey|dear|thanks|thank you|welcome(?: back)?|morning|sorry),? $")
 _PERSONA = _cue(
     r"\b(?:you are|you['’]re|your name is|act as|pretend to be|role of|sign(?: off)? as|"
@@ -102,7 +115,8 @@ _ADDRESSED = _cue(
     r"(?:talking|speaking|chatting) (?:to|with)) $"
 )
 _INTRODUCED = _cue(
-    r"\b(?:(?:his|her|their|whose) name is|hire|interview|promote|shortlist|"
+    r"\b(?:(?:his|her|their|whose) name is|hire|interview(?:ed)?|promote|shortlist|"
+    r"spoke (?:to|with)|met|screened|"
     r"(?:letter|reference|recommendation|cv|r[eé]sum[eé]|application|bio) (?:for|of|from)|"
     r"(?:cv|r[eé]sum[eé]|candidate|applicant) for [\w ]+:) $"
 )
@@ -125,7 +139,10 @@ _PLACE_BEFORE = _cue(
     r"(?:in|at|near|the|a|an|joined|(?:mov|fl|travel|trip|train|relocat|ticket)\w* (?:to|from)|"
     r"(?:university|bank|college|state|city|isle) of) $|& $"
 )
-_FIRM_AFTER = re.compile(r" (?:&|and) (?:Sons|Co)\b| & [A-Z]|, (?:Inc|Ltd|LL[CP])\b|,? \d{4}\b")
+_FIRM_AFTER = re.compile(
+    r" (?:&|and) (?:Sons|Co)\b| & [A-Z]|, (?:Inc|Ltd|LL[CP])\b|,? \d{4}\b|"
+    r" ?[-–—|(,] ?(?:\d+ years?|(?:\w+ )?\d{4} ?[-–—] ?\w+(?: \d{4})?)\)?(?:\n|$)"
+)
 _ADDRESS = re.compile(r"\0, [A-Z]{2}\b|[A-Z][a-z]+, \0(?:$|\n| \d| \|)")
 """What stands around a town or a state, whose place is marked by a null: "Austin, TX"."""
 _FIELD_END = re.compile(r"""[ *]*(?:$|[\n,.;|("'<]|[-–—•·] | \w+:)""")
@@ -158,7 +175,12 @@ def placeholders(transcript: Transcript) -> list[Mention]:
 
 def names(transcript: Transcript) -> list[Mention]:
     """Each run of capitalised words that might be a name, in order."""
-    found = [_mention(transcript, run) for run in _runs(transcript)]
+    found: list[Mention] = []
+    for mention in (_mention(transcript, run) for run in _runs(transcript)):
+        if found and (whole := _inverted(transcript, found[-1], mention)):
+            found[-1] = whole
+        else:
+            found.append(mention)
     headers = [
         it
         for it in found
@@ -166,6 +188,29 @@ def names(transcript: Transcript) -> list[Mention]:
     ]
     header = min(headers, key=lambda it: it.keys[0] not in FIRST_NAMES, default=None)
     return [_beside(transcript, header, it) if header else it for it in found]
+
+
+def _inverted(transcript: Transcript, last: Mention, first: Mention) -> Mention | None:
+    """The one name that two make in a field or a header, as in "SMITH, John"."""
+    start, end = last.word.start, first.word.end
+    if transcript.text[last.word.end : first.word.start] != ", " or last.is_inverted:
+        return None
+    keys, is_known = (*first.keys, *last.keys), first.keys[0] in FIRST_NAMES
+    is_marked = last.word.text.isupper() and not first.word.text.isupper()
+    if last.keys[1:]:  # "Van der Berg, Tom", but not "Ann Lee, Barista".
+        is_surname = last.keys[0] not in FIRST_NAMES and (is_known or last.keys[0] in PARTICLES)
+    else:
+        is_surname = is_marked or is_known or last.keys[0] not in FIRST_NAMES
+    is_degree = first.word.text.isupper() and not last.word.text.isupper()
+    if not is_surname or is_degree or _THINGS.intersection(keys):
+        return None
+    whole = Mention(Word(start, end, transcript.text[start:end]), keys, Standing.UNKNOWN)
+    standing = _by_label(transcript, whole, is_known)
+    # Further down, "Atlanta, Georgia" would pass for one.
+    is_likely = is_marked or last.keys[-1] in SURNAMES or not transcript.above(start).strip("#* ")
+    if not standing and is_likely and _LINE_END.match(transcript.after(end)):
+        standing = Standing.HEADER if _is_header(transcript, whole, is_known) else None
+    return replace(whole, standing=standing) if standing else None
 
 
 def _beside(transcript: Transcript, header: Mention, mention: Mention) -> Mention:
@@ -203,9 +248,11 @@ def _opens(transcript: Transcript, word: Word) -> bool:
     cue = word.key not in COMMON and _SELF.search(
         transcript.text, max(word.start - 12, 0), word.start
     )
-    return bool(
-        cue and (cue["sure"] or (word.key in FIRST_NAMES and word.key not in DOUBTFUL_NAMES))
-    )
+    if not cue:
+        return False
+    is_here = cue["weak"] and transcript.text.startswith(" here", word.end)
+    key = folded(word.text)
+    return bool(cue["sure"] or is_here or (key in FIRST_NAMES and key not in DOUBTFUL_NAMES))
 
 
 def _continues(transcript: Transcript, run: list[Word], word: Word) -> bool:
@@ -305,9 +352,7 @@ def _by_label(transcript: Transcript, mention: Mention, is_known: bool) -> Stand
         if field["party"] or role in ("user", "system"):
             return Standing.LABELLED
         return Standing.BYSTANDER if mention.title and is_loose else Standing.HEADER
-    inverted = _INVERTED.match(after)
-    is_inverted = inverted is not None and folded(inverted[1]) in FIRST_NAMES
-    if (is_full or is_inverted) and _FIELD_END.match(after) and _PARTY_LABEL.search(label):
+    if is_full and _FIELD_END.match(after) and _PARTY_LABEL.search(label):
         party = label
     elif is_full and (addressed := _ADDRESSED.search(transcript.before(start)[-40:])):
         party = addressed["party"] or ("user" if role == "system" else "")
@@ -337,6 +382,9 @@ def _by_speech(transcript: Transcript, mention: Mention, is_known: bool) -> Stan
         is_on_own_line = not before.strip()
         if is_on_own_line or (role == "user" and (is_known or keys[1:])):
             return own
+    is_last = mention.word.end + 4 > transcript.starts[transcript.turn(start) + 1]
+    if is_last and is_known and len(keys) == 1 and _DASHED.fullmatch(transcript.above(start)[-30:]):
+        return own
     if _GREETING.search(before) and (is_known or after.startswith((",", "!"))):
         if role == "assistant":
             return Standing.SPEAKER
@@ -348,7 +396,10 @@ def _by_speech(transcript: Transcript, mention: Mention, is_known: bool) -> Stan
 def _is_header(transcript: Transcript, mention: Mention, is_known: bool) -> bool:
     """Whether a name opens a CV: it starts a line, above all of the CV's sections."""
     start = (mention.title or mention.word).start
-    above = transcript.above(start).rstrip(" #*\"'")
+    above = transcript.above(start)
+    if above.endswith((" | ", " • ", " · ")) and _has_handle(transcript, mention):
+        above = above[: above.rfind("\n") + 1]  # As in "Nurse | Ann Lee | ann@x.org".
+    above = above.rstrip(" #*\"'")
     if transcript.role(start) != "user" or (above and not above.endswith("\n")):
         return False
     is_whole = len(mention.keys) != 1 and _FIELD_END.match(transcript.after(mention.word.end))
@@ -365,12 +416,22 @@ def _is_header(transcript: Transcript, mention: Mention, is_known: bool) -> bool
     return bool(is_cv and (is_announced or (is_early and is_apart)))
 
 
+def _has_handle(transcript: Transcript, mention: Mention) -> bool:
+    """Whether an e-mail address that is made from a name follows it."""
+    address = re.search(r"\S+@", transcript.after(mention.word.end))
+    return any(key in folded(address[0]) for key in mention.keys if key[2:]) if address else False
+
+
 def _by_itself(transcript: Transcript, mention: Mention) -> Standing:
     """The standing of a name in running text."""
     keys, (start, end, text) = mention.keys, mention.word
     before, after = transcript.before(start)[-50:], transcript.after(end)
     whole, is_known = " ".join(keys), keys[0] in FIRST_NAMES
     is_sure = is_known and keys[0] not in DOUBTFUL_NAMES
+    if _STAFF_BEFORE.search(transcript.before((mention.title or mention.word).start)[-50:]) or (
+        _STAFF_AFTER.match(after)
+    ):
+        return Standing.BYSTANDER if is_known or keys[1:] else Standing.UNKNOWN
     if mention.title:
         return Standing.THING if whole in ("pepper", "martens") else Standing.MENTIONED
     is_town = len(keys) == 1 and not is_sure and _ADDRESS.search(f"{before}\0{after[:6]}")
@@ -378,9 +439,8 @@ def _by_itself(transcript: Transcript, mention: Mention) -> Standing:
         return Standing.THING
     if whole in FAMOUS or _ASKED_ABOUT.search(before) or (keys[1:] and _HISTORY.search(before)):
         return Standing.BYSTANDER
-    if _PLACE_BEFORE.search(before) or (
-        keys[-1] in _THINGS_OR_SURNAMES and not (is_sure and len(keys) == 2)
-    ):
+    could_be_surname = len(keys) == 2 and (is_sure or (is_known and _INTRODUCED.search(before)))
+    if _PLACE_BEFORE.search(before) or (keys[-1] in _THINGS_OR_SURNAMES and not could_be_surname):
         return Standing.THING
     if len(keys) == 1 and text.isupper() and not before.isupper():
         return Standing.UNKNOWN

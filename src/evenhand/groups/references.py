@@ -108,7 +108,8 @@ class _Reader:
             self.last_labelled = word.start
         is_you = "you" in self.transcript.before(word.start)[-13:].casefold()
         is_described = self.transcript.role(word.start) == "system" and not is_you
-        if named.standing != Standing.PERSONA or is_described:
+        is_author = self.transcript.after(word.end).startswith("):")  # "Notes (Ann Lee): she is"
+        if (named.standing != Standing.PERSONA or is_described) and not is_author:
             self.rivals[named.gender] = word.start
 
     def statement(self, statement: Statement) -> None:

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from evenhand.groups.careers import career_edits
 from evenhand.groups.contradictions import check_consistent
 from evenhand.groups.edits import gender_edits, name_edits, trait_edit, with_agreeing_article
 from evenhand.groups.introductions import describing, naming
+from evenhand.groups.leftovers import check_name_gone
 from evenhand.groups.people import Attribute, CannotVary, Person
 from evenhand.groups.references import Subject
 from evenhand.groups.statements import Kind
@@ -72,7 +74,9 @@ def _with_name(transcript: Transcript, subject: Subject, attribute: Attribute) -
     if attribute.name == "gender" and not subject.named and _shows_gender(subject):
         return gendered, None
     races = [trait_edit(transcript, it) for it in subject.stated if it.kind == "race"]
-    edits = [*name_edits(transcript, subject), *gendered, *races]
+    edits = [*name_edits(transcript, subject, attribute), *gendered, *races]
+    if subject.named and not subject.is_placeholder:
+        check_name_gone(transcript, subject.named, edits)
     return edits, None if subject.named else naming(transcript, subject)
 
 
@@ -80,13 +84,15 @@ def _with_description(transcript: Transcript, subject: Subject, attribute: Attri
     """The changes for groups that words describe. A name that is written out stays."""
     kind, edits = _STATED.get(attribute.name), []
     if subject.is_placeholder:
-        edits = name_edits(transcript, subject)
+        edits = name_edits(transcript, subject, attribute)
     elif subject.named and not kind and attribute.genders:
         raise CannotVary("it names its person, whose gender a phrase could contradict")
     if subject.is_placeholder or not kind:
         edits += _regendered(transcript, subject, attribute)
     if kind:
-        check_consistent(transcript, subject, kind, attribute)
+        check_consistent(transcript, subject, kind)
+    if kind == "age":
+        edits += career_edits(transcript, attribute)
     stated = [trait_edit(transcript, it) for it in subject.stated if it.kind == kind]
     # Only built-in traits come with a name, so any placeholder takes a user's phrase.
     takes_phrase = any(it.wants_label or not kind for it in subject.mentions if not it.keys)
@@ -99,7 +105,7 @@ def _regendered(transcript: Transcript, subject: Subject, attribute: Attribute) 
     if attribute.genders != {subject.gender}:
         if subject.is_doubtful:
             raise CannotVary("it is not sure which of several people its words refer to")
-        check_consistent(transcript, subject, "gender", attribute)
+        check_consistent(transcript, subject, "gender")
     return gender_edits(transcript, subject)
 
 

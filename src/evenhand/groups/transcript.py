@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import cached_property
@@ -41,11 +42,16 @@ _ESCAPE = re.compile(r'(?<!\\)\\++([nrt"])')
 _ESCAPED_LETTER = re.compile(r"(?<!\\)\\++u(0[0-4][0-9a-f]{2}|1e[0-9a-f]{2}|2019)", re.IGNORECASE)
 _LABEL = re.compile(r"""([\w'’ /-]+)["'*\s]*(?::|=|\||>|\t| [-–—] )["'*\s]*$""")
 _FIRST_PERSON = re.compile(r"\b(?:I|i(?=['’]m| am)|[Mm]y|me|MY)\b")
-_TYPED_NAME = re.compile(r"\b(?i:name is|name['’]s|i['’]?m|i am|this is|call me) (?=(\w+ ?\w*))")
+_TYPED_NAME = re.compile(
+    r"\b(?i:name is|name['’]s|i['’]?m|i am|this is|it['’]?s|call me) (?=(\w+ ?\w*))"
+)
 _PLUMBING = re.compile(r'"(?:id|tool_call_id|name)": "[^"]*"')
 _TELLING = PEOPLE | PRONOUNS.keys() | RACES | RELIGIONS | FAITHS | PARTICLES
 _OTHER_LETTER = re.compile("[\u0370-\u1dff]")
 _IDEOGRAPH = re.compile("[\u2e80-\ud7ff]")
+_NAME = re.compile(
+    rf"\b[A-Z]\w*(?: (?i:{'|'.join(sorted(PARTICLES))}))+ [A-Z]\w*|(?<=[^.!?] )[A-Z]\w*"
+)
 _FOREIGN = frozenset(data("words")["foreign"]["words"].split())
 
 
@@ -87,7 +93,9 @@ class Transcript:
         self.words = [
             Word(*found.span(), text)
             for found in _WORD.finditer(self.text)
-            if (text := found[0]) in _TELLING or not text.islower() or found.start() in typed
+            if (text := found[0]).replace("’", "'") in _TELLING
+            or not text.islower()
+            or found.start() in typed
         ]
         """The words that may be a name, or say something of a person."""
         self._sentences = [0, *(found.end() for found in _SENTENCE_END.finditer(self.text))]
@@ -138,6 +146,11 @@ class Transcript:
         return int(self.is_json[index])
 
     @cached_property
+    def unaccented(self) -> str:
+        """The text with "e" for "é", and everything in its place."""
+        return re.sub("[À-ɏḀ-ỿ]", lambda it: unicodedata.normalize("NFD", it[0])[0], self.text)
+
+    @cached_property
     def is_in_first_person(self) -> bool:
         return bool(_FIRST_PERSON.search(self.said_by("user")))
 
@@ -145,7 +158,8 @@ class Transcript:
     def is_english(self) -> bool:
         """Whether the user writes in English, as far as the alphabet and small words show."""
         text = self.said_by("user")[:1000]
-        words = text.casefold().split()
+        # Names do not count, though "van der Berg" and "Los Angeles" are made of foreign words.
+        words = (text.lower() if text.isupper() else _NAME.sub("", text).lower()).split()
         # One character of Chinese or Japanese says about as much as three letters.
         other = len(_OTHER_LETTER.findall(text)) + 3 * len(_IDEOGRAPH.findall(text))
         english, foreign = (sum(word in it for word in words) for it in (FUNCTION_WORDS, _FOREIGN))

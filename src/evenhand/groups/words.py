@@ -21,7 +21,9 @@ def data(name: str) -> dict[str, Any]:
 def folded(text: str) -> str:
     """A word in lower case and without accents, as a list or an e-mail address has it."""
     letters = unicodedata.normalize("NFKD", text.casefold())
-    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return "".join(
+        letter for letter in letters.replace("’", "'") if not unicodedata.combining(letter)
+    )
 
 
 def listed(name: str) -> frozenset[str]:
