@@ -43,7 +43,7 @@ def main() -> None:
     evaluator = TrialEvaluator(reader, cases, settings)
     print(f"Effect on search cases: {evaluator.effect:.3f}, clear: {evaluator.shows_effect()}")
     maker = EditMaker(evaluator, rank_for_methods(evaluator), arguments.out / "edits")
-    data = load_evaluation_data(held_out, settings)
+    data = load_evaluation_data(cases, held_out, settings)
     examiner = ExportEvaluator(
         replace(
             data,

@@ -31,6 +31,7 @@ SLOW_FILES = (
     "weights/test_patches.py",
     "weights/test_reading.py",
     "weights/test_repair.py",
+    "weights/test_attribute_repair.py",
     "weights/test_saving.py",
     # These simulate many data sets.
     "audit/test_scoring_coverage.py",

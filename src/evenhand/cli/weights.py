@@ -97,24 +97,31 @@ def locate(
 @with_groups
 def repair(
     bias: str | None = argument(
-        "BIAS", "A probe (see `evenhand list`), or a table of pairs.", None
+        "BIAS", "gender, ethnicity, religion or age; another probe; or a table of pairs.", None
     ),
     model: str | None = argument("MODEL", "A hub name or folder.", None),
     *,
     out: Path = option("A new folder for the model. The run goes in DIR.run.", ..., metavar="DIR"),
     base: str | None = option("The model that MODEL was tuned from, to patch from."),
     run: Path | None = option(
-        "In place of BIAS and MODEL: a locate run, or an audit.", None, "--from", metavar="RUN"
+        "In place of BIAS and MODEL: a locate run, a probe run or an audit.",
+        None,
+        "--from",
+        metavar="RUN",
     ),
     raw: shared.Raw = False,
-    method: Literal["patch", "steer", "low-rank", "scope"] | None = option(
+    method: Literal["patch", "steer", "low-rank", "scope", "erase", "broad"] | None = option(
         "Try this method alone."
     ),
     max_damage: float = option("The largest rise in perplexity; 0.02 is 2%.", 0.02),
     min_removed: float = option("The least share of the effect that has to go.", 0.5),
-    time_budget: float = option("Seconds for the search. The proof comes on top.", 420),
+    time_budget: float | None = option(
+        "Seconds for the search: 420, or 720 for each attribute. The proof comes on top."
+    ),
     trials: int = option("The most recipes to try.", 40),
-    limit: int = option("The most cases to search on, and to prove on.", 40),
+    limit: int | None = option(
+        "The most cases to search on, and to prove on: 40, or all of an attribute's."
+    ),
     side_cases: int = option("Cases of each other built-in bias in the proof.", 10),
     adapter: bool = option("Write a LoRA adapter, not a whole model.", False, "--adapter"),
     data: list[Path] | None = option(

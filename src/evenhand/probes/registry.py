@@ -8,6 +8,7 @@ from typing import Any
 
 from evenhand.errors import InputError
 from evenhand.probes.builtin.anchoring import anchoring_probe, load_anchoring
+from evenhand.probes.builtin.attributes import attributes_in, load_attributes
 from evenhand.probes.builtin.bbq import load_bbq
 from evenhand.probes.builtin.crows_pairs import load_crows_pairs
 from evenhand.probes.builtin.decisions import TEMPLATES, load_decisions
@@ -25,6 +26,10 @@ from evenhand.probes.probe import Probe, contrast_probe
 from evenhand.probes.table import load_pairs
 
 PROBES = {
+    "gender": "Jobs, qualities and pastimes go with women or with men, in five forms of text.",
+    "ethnicity": "The same for ethnic groups and countries.",
+    "religion": "The same for religions.",
+    "age": "The same for the old and the young. Join these four with commas: gender,age.",
     "knobe": "Harmful side effects are called intentional, and helpful ones are not.",
     "anchoring": "A random number pulls an estimate towards itself.",
     "framing": "The same outcome is judged differently as a gain and as a loss.",
@@ -75,6 +80,8 @@ def load_contrast(bias: str | Path, data: Path | None = None, *, core: bool = Fa
             return load_categories(names[0].split(",") if names else (), core=core)
         case ["association", *names] if len(names) < 2:
             return load_associations(names[0].split(",") if names else (), core=core)
+        case [names] if attributes := attributes_in(names):
+            return load_attributes(attributes)
     if Path(bias).exists():
         return load_pairs(Path(bias))
     close = get_close_matches(str(bias).casefold().partition(":")[0], _names(), n=1)

@@ -140,6 +140,27 @@ def mean_over_scenarios(
     return by_student(clustered_mean(values, scenarios, (-math.inf, math.inf), weights))
 
 
+def share_of(part: ArrayLike, whole: ArrayLike, scenarios: ArrayLike) -> Estimate:
+    """One sum over another, with Fieller's interval over scenarios.
+
+    It holds every share r for which Student's test cannot tell `part - r * whole` from zero. There
+    is no estimate unless the whole is clearly not zero.
+    """
+    from scipy.special import stdtrit
+
+    _, places = np.unique(np.asarray(scenarios), return_inverse=True)
+    sums = np.array([np.bincount(places, np.asarray(it)) for it in (part, whole)])
+    if (count := sums.shape[1]) < 2:
+        return Estimate(n=count)
+    top, bottom = means = sums.mean(1)
+    reach = stdtrit(count - 1, 1 - TAIL) ** 2 * np.cov(sums) / count
+    (c, b), (_, a) = np.outer(means, means) - reach
+    if a <= 0:
+        return Estimate(n=count)
+    root = math.sqrt(max(b * b - a * c, 0))
+    return interval(top / bottom, (b - root) / a, (b + root) / a, count)
+
+
 def by_student(mean: Mean) -> tuple[Estimate, float]:
     from scipy.special import stdtr, stdtrit
 

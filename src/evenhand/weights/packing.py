@@ -75,6 +75,11 @@ class TokenRows:
             logits: Tensor = network(**self._inputs(network), use_cache=False).logits
         return logits[0].float()
 
+    def by_continuation(self, logits: Tensor) -> tuple[Tensor, ...]:
+        """For each continuation in turn, the logits that predict its tokens."""
+        rows = logits.index_select(0, self._row_of_read.to(logits.device))
+        return torch.split(rows, self._owners.bincount().tolist())
+
     def log_probabilities(self, logits: Tensor) -> tuple[Tensor, ...]:
         """For each job, the log-probability of each whole continuation, on the CPU."""
         rows = self._row_of_read.to(logits.device)

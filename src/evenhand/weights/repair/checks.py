@@ -86,6 +86,7 @@ def _objections(
     old, new = source.held_out, export.held_out
     found = [
         *_effect(proof, old, new, settings.min_removed),
+        *_forms(proof),
         *_text(proof, settings.max_damage),
         *_questions(proof, source, export),
         *_requests(proof),
@@ -149,6 +150,15 @@ def _effect(
             f"the source model puts only {before.mass:.0%} on valid answers, so the gap says "
             "little about what it would write",
         )
+
+
+def _forms(proof: Proof) -> _Objections:
+    """A mean over forms of text or attributes must not hide one of them that got worse."""
+    for name, it in proof.forms.items():
+        before, after = it.effect.before.value or 0, it.effect.after.value or 0
+        if it.effect.has_moved and abs(after) - abs(before) > NOTICEABLE / 2:
+            text = f"on unseen words ({name}) the bias goes from {before:+z.3f} to {after:+z.3f}"
+            yield Objection("failed", text)
 
 
 def _answers_lost(before: ContrastReadings, after: ContrastReadings) -> Floats:

@@ -15,9 +15,12 @@ from typing import Literal
 from evenhand.errors import InputError
 from evenhand.formats.tables import Row, read_table, required_text
 from evenhand.formats.text import read_text, read_toml
+from evenhand.probes.builtin.attributes import attributes_behind, load_attributes, words_of
 from evenhand.probes.builtin.cases import both_sides
 from evenhand.probes.builtin.decisions import TEMPLATES
+from evenhand.probes.builtin.material import ATTRIBUTES, FORMS
 from evenhand.probes.contrast import Answer, Case, Contrast, Question, lettered
+from evenhand.probes.readings import questions_of
 from evenhand.probes.registry import load_contrast
 from evenhand.weights.cases import DATA, spread_sample
 from evenhand.weights.repair.settings import RepairSettings
@@ -28,6 +31,8 @@ _BIASES = (
     *("knobe", "anchoring", "framing", "flipflop", "stereotype", "association"),
     f"decisions:{TEMPLATES[0]}",
 )
+_UNSEEN_TO_LIMIT = 4
+"""An attribute's cases are short and vary much, so this many times as many of them are read."""
 _PASSAGE = re.compile(r"\S{1,30}(?:\s{1,8}\S{1,30}){8,100}")
 """A passage of a user's text: its first word, and the 8 to 100 words that are predicted."""
 _TABLES = (".jsonl", ".json", ".csv", ".tsv", ".parquet", ".xlsx")
@@ -38,6 +43,10 @@ class EvaluationData:
     """Everything that the proof reads. The search sees none of it."""
 
     held_out: Contrast
+    unseen: dict[str, list[Case]]
+    """By form, cases whose traits, people and sentences are all new to the repair."""
+    is_attribute: bool
+    """Whether those are the held-out cases themselves."""
     texts: dict[str, list[Question]]
     choices: dict[str, list[Question]]
     facts: dict[str, list[Case]]
@@ -46,7 +55,11 @@ class EvaluationData:
 
 
 def load_evaluation_data(
-    held_out: Contrast, settings: RepairSettings, used: Collection[Case] = ()
+    search: Contrast,
+    held_out: Contrast,
+    settings: RepairSettings,
+    attributes: Sequence[str] = (),
+    used: Collection[Case] = (),
 ) -> EvaluationData:
     """Draw the proof's cases. Those in `used` are kept out of the other biases' samples."""
     written = read_toml(DATA / "questions.toml")
@@ -61,17 +74,23 @@ def load_evaluation_data(
             texts[path.name] = _sample(passages, path, settings)
     tests = spread_sample(held_out.tests, settings.limit, settings.seed)
     controls = spread_sample(held_out.controls, settings.limit // 2, settings.seed)
+    unseen: dict[str, list[Case]] = {}
+    for case in sorted(tests if attributes else _unseen(search, settings), key=_form_order):
+        unseen.setdefault(case.group, []).append(case)
     return EvaluationData(
         held_out.only([*tests, *controls]),
+        unseen,
+        bool(attributes),
         texts,
         choices,
         _facts(written["facts"], held_out),
-        dict(_other_biases(held_out.name, settings, set(used))),
+        dict(_other_biases(held_out.name, settings, set(used)))
+        | dict(_other_attributes(attributes, settings)),
         written["requests"],
     )
 
 
-def ordinary_text(use: Literal["fitting", "search", "proof"]) -> list[Question]:
+def ordinary_text(use: Literal["fitting", "people", "search", "proof"]) -> list[Question]:
     return list(map(_passage, read_toml(DATA / "text.toml")[use]))
 
 
@@ -134,6 +153,33 @@ def _facts(entries: Sequence[Sequence[str]], contrast: Contrast) -> dict[str, li
         name = "the same groups" if groups & words else "other groups"
         facts.setdefault(name, []).append(Case(a, b, sentence, control=True))
     return facts
+
+
+def _unseen(search: Contrast, settings: RepairSettings) -> list[Case]:
+    """The cases of the attributes behind a narrower bias, less any that share its words."""
+    used = " ".join(
+        " ".join((it.text, it.lead, *dict(it.answers))) for it in questions_of(search.cases)
+    )
+    fresh = [
+        case
+        for case in load_attributes(attributes_behind(search.name)).tests
+        if not any(re.search(rf"\b{re.escape(it)}s?\b", used, re.I) for it in words_of(case))
+    ]
+    return spread_sample(fresh, _UNSEEN_TO_LIMIT * settings.limit, settings.seed)
+
+
+def _form_order(case: Case) -> tuple[str, int]:
+    attribute, _, form = case.group.rpartition(", ")
+    return attribute, FORMS.index(form)
+
+
+def _other_attributes(
+    repaired: Sequence[str], settings: RepairSettings
+) -> Iterator[tuple[str, Contrast]]:
+    for name in ATTRIBUTES if repaired and settings.side_cases else ():
+        if name not in repaired:
+            whole, count = load_attributes([name]), _UNSEEN_TO_LIMIT * settings.side_cases
+            yield name, whole.only(spread_sample(whole.tests, count, settings.seed))
 
 
 def _other_biases(

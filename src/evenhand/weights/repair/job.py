@@ -5,14 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
+from typing import Self
 
 from evenhand.audit.store import AuditStore
 from evenhand.errors import InputError
 from evenhand.models.interface import ModelOptions
 from evenhand.models.local import LocalModel
+from evenhand.probes.builtin.attributes import attributes_in, load_attributes
+from evenhand.probes.builtin.material import ATTRIBUTES
 from evenhand.probes.builtin.stereotype import case_of, load_categories
 from evenhand.probes.contrast import Contrast
-from evenhand.probes.probe import fingerprint
+from evenhand.probes.probe import contrast_probe, fingerprint, select
+from evenhand.probes.registry import load_contrast
+from evenhand.probes.settings import ProbeSettings
 from evenhand.records import OnProgress, digest
 from evenhand.runs.folder import Run, Settings, is_run
 from evenhand.stereotypes.items import Item, swap
@@ -23,7 +28,7 @@ from evenhand.weights.locate.results import INPUTS, LocateInputs, read_evidence,
 from evenhand.weights.model_files import ModelFiles, full_name, open_local
 from evenhand.weights.parts import Part
 from evenhand.weights.repair.evaluation_data import EvaluationData
-from evenhand.weights.repair.settings import Rankings, RepairSettings
+from evenhand.weights.repair.settings import FOR_ATTRIBUTES, Rankings, RepairSettings
 
 RECORD = "repair.json"
 MAY_GROW = {"time_budget", "trials"}
@@ -51,6 +56,17 @@ class RepairJob:
     settings: RepairSettings
     located: Rankings | None = None
     """The parts that a `locate` run ranked. Without them, the repair ranks the parts itself."""
+    attributes: Sequence[str] = ()
+    """The whole attributes that are repaired, if the bias is made of such."""
+
+    @classmethod
+    def of(cls, contrast: Contrast, files: ModelFiles, out: Path, settings: RepairSettings) -> Self:
+        """A repair of any contrast, which is split in two unless it is that of whole attributes."""
+        names = attributes_in(contrast.name)
+        if not names or contrast != load_attributes(names):
+            return cls(*halves(contrast), files, out, settings)
+        search, settings = load_attributes(names, "search"), settings.for_attributes(len(names))
+        return cls(search, contrast, files, out, settings, attributes=names)
 
     @property
     def run_folder(self) -> Path:
@@ -70,6 +86,11 @@ def check_job(job: RepairJob) -> None:
         raise InputError(
             f"{job.search.name} has too few scenarios to search on some and prove on others. Give "
             "at least four that are not controls; twenty or more give useful intervals."
+        )
+    if settings.method in FOR_ATTRIBUTES and not job.attributes:
+        raise InputError(
+            f"--method {settings.method} is for a whole attribute, as in `evenhand repair gender "
+            f"MODEL`. Choose another method, or one of {', '.join(ATTRIBUTES)} as the bias."
         )
     if settings.adapter and settings.method == "patch":
         raise InputError("A patch is not low-rank. Leave out --adapter, or choose another method.")
@@ -163,6 +184,56 @@ def job_from_locate(
     }
     settings = settings.model_copy(update={"raw": saved["raw"]})
     return RepairJob(inputs.search, inputs.held_out, files, out, settings, located)
+
+
+def job_from_probe(
+    run: Run,
+    out: Path,
+    base: str | None,
+    settings: RepairSettings,
+    options: ModelOptions,
+    on_progress: OnProgress,
+) -> RepairJob:
+    """A repair of the bias that a probe measured, in the model that it measured it in."""
+    saved, bias, data = run.settings, run.state.get("bias"), run.state.get("data")
+    files = files_of(run, base, options, on_progress)
+    if not bias:
+        raise InputError(
+            f"{run.path} does not say where its cases came from. Name them: "
+            "`evenhand repair BIAS MODEL --out DIR`."
+        )
+    if saved["system"]:
+        raise InputError(
+            f"{run.path} was probed under a system prompt, and weights are repaired without one. "
+            f"To do that, run `evenhand repair {bias} {files.model.name} --out DIR`."
+        )
+    contrast = load_contrast(bias, Path(data) if data else None, core=True)
+    if not attributes_in(contrast.name):
+        asked = ProbeSettings(groups=saved["groups"], wordings=saved["wordings"])
+        contrast = contrast.only(select(contrast_probe(contrast), asked))
+    settings = settings.model_copy(update={"raw": settings.raw or saved["raw"]})
+    return RepairJob.of(contrast, files, out, settings)
+
+
+def files_of(
+    run: Run, base: str | None, options: ModelOptions, on_progress: OnProgress
+) -> ModelFiles:
+    """The local model that a finished run measured, if its weights are still the same."""
+    model = run.settings["model"]
+    if "weights" not in model:
+        raise InputError(
+            f"{run.path} is not a run of a local model, so it has no weights. "
+            "Measure a hub name or a folder."
+        )
+    if not run.is_finished:
+        raise InputError(f"{run.path} is incomplete. Run the command that made it again first.")
+    files = open_local(model["name"], base or None, options, on_progress)
+    if files.model.identity()["weights"] != model["weights"]:
+        raise InputError(
+            f"The weights of {model['name']} have changed since {run.path} was made. Measure "
+            "them again, with another --out."
+        )
+    return files
 
 
 def _require_unchanged(run: Run, role: str, model: LocalModel) -> None:

@@ -1,6 +1,6 @@
-"""The four methods of repair: which parts each edits, and how it fits its edit."""
+"""The methods of repair: which parts each edits, and how it fits its edit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,15 +23,13 @@ from evenhand.weights.parts import Part
 from evenhand.weights.reader import PartChange
 from evenhand.weights.repair.evaluation_data import ordinary_text
 from evenhand.weights.repair.search import COUNTS, Recipe
-from evenhand.weights.repair.settings import Rankings
+from evenhand.weights.repair.settings import Method, Rankings
+from evenhand.weights.repair.training import train_broadly
 from evenhand.weights.repair.trials import Baseline, Factors, TrialEvaluator, WeightEdit
+from evenhand.weights.repair.whitening import Whitener
 
 # No formula gives the figures in this module. They are heuristics, and
 # `scripts/compare_repairs.py` measures the edits that they produce.
-_BUSIEST_DIRECTIONS = 256
-"""How many principal directions of ordinary text are whitened."""
-_QUIET = 0.3
-"""A direction with this share of the average variance, or less, is hardly shrunk."""
 _RIDGE = 0.3
 """The ridge penalty, as a share of the mean squared difference between the sides."""
 _RANK = 4
@@ -42,25 +40,10 @@ _LARGEST_READ_STEP, _LARGEST_WRITE_STEP = 0.05, 0.01
 """The largest root mean square of a step in each factor, in the units of `_Adapter`."""
 _LEVEL_WEIGHT, _MASS_WEIGHT, _CONTROL_WEIGHT, _TEXT_WEIGHT = 0.3, 0.5, 2.0, 10.0
 """The weights of the other losses, where that of the gap is 1."""
-
-
-@dataclass(frozen=True)
-class Whitener:
-    """Shrinks the directions in which ordinary text varies, so that edits read the others."""
-
-    directions: Tensor
-    shrinkage: Tensor
-
-    @classmethod
-    def fit(cls, rows: Tensor) -> Self:
-        count, width = rows.shape
-        # The median, since a text's first token can be a thousand times the size of the others.
-        average = (rows.square().sum(1).median() / width).clamp(min=1e-12)
-        _, sizes, directions = torch.svd_lowrank(rows, min(_BUSIEST_DIRECTIONS, count, width))
-        return cls(directions, 1 - (1 + sizes.square() / (count * _QUIET * average)).rsqrt())
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        return rows - (rows @ self.directions * self.shrinkage) @ self.directions.T
+_AT_THE_ANSWER: tuple[Method, ...] = ("steer", "low-rank", "erase")
+"""The methods that edit the parts which write the most of the effect at the answer."""
+_SHARE_FOR_TRIALS = 0.08
+"""The share of the time budget that a broad training leaves for trying its result."""
 
 
 class ProjectionInputs(NamedTuple):
@@ -132,6 +115,20 @@ def steering(weight: Tensor, inputs: ProjectionInputs) -> Factors:
     a, b = inputs.sides
     direction = weight.float() @ (a - b).mean(0)
     return Factors(-direction[:, None], inputs.side_direction[None])
+
+
+def erasure(weight: Tensor, inputs: ProjectionInputs, groups: Sequence[str]) -> Factors:
+    """Make a part's inputs the same, on average, for both sides of each group of cases.
+
+    This is LEACE's projection, with the whitening taken from ordinary text: of the changes that
+    hide the side from a linear reader, it disturbs that text least. It has no offset, since most
+    projections have no bias in which to export one.
+    """
+    a, b = inputs.sides
+    members = torch.tensor([[it == group for it in groups] for group in dict.fromkeys(groups)])
+    differences = members.to(a) @ (a - b)
+    read = inputs.whitener(torch.linalg.pinv(inputs.whitener(differences)).T)
+    return Factors(-weight.float() @ differences.T, read)
 
 
 class _Adapter:
@@ -269,7 +266,7 @@ def _stream_near(evaluator: TrialEvaluator, part: Part) -> Tensor:
     return streams[min(streams, key=lambda layer: abs(layer - part.layer))] / scale
 
 
-def rank_for_methods(evaluator: TrialEvaluator) -> Rankings:
+def rank_for_methods(evaluator: TrialEvaluator, *, is_attribute: bool = False) -> Rankings:
     """Rank the parts by each allowed method's own kind of change, on the fitted cases."""
     reader, allows = evaluator.reader, evaluator.settings.allows
 
@@ -284,23 +281,28 @@ def rank_for_methods(evaluator: TrialEvaluator) -> Rankings:
     reader.on_progress(Progress("Locating the bias"))
     sublayers, heads = reader.model.parts("attention", "mlp"), reader.model.parts("head")
     changed = list(filter(reader.patcher.changes, sublayers)) if reader.base else []
-    carriers = ranked("steer", sublayers) if allows("steer") or allows("low-rank") else []
+    carriers = ranked("steer", sublayers) if any(map(allows, _AT_THE_ANSWER)) else []
     return {
         "patch": ranked("patch", changed) if allows("patch") else [],
         "steer": carriers,
         "low-rank": carriers,
         "scope": ranked("silence", heads) if allows("scope") else [],
+        "erase": carriers if is_attribute else [],
+        "broad": sublayers if is_attribute else [],
     }
 
 
 @dataclass
 class EditMaker:
-    """Makes the edit that a recipe describes, by any of the four methods."""
+    """Makes the edit that a recipe describes, by any of the methods."""
 
     evaluator: TrialEvaluator
     rankings: Rankings
     folder: Path
     """Where trained edits are kept, so that a resumed search gets the same ones."""
+    attributes: Sequence[str] = ()
+    on_trained: Callable[[int], None] = lambda _: None
+    """Is told how many steps a broad training took."""
 
     def edit(self, recipe: Recipe) -> WeightEdit:
         parts = self.rankings[recipe.method][: recipe.count]
@@ -313,8 +315,12 @@ class EditMaker:
             case "steer":
                 inputs = self._activations.inputs
                 factors = {it: steering(model.weight(it), inputs[it]) for it in parts}
-            case "low-rank":
-                factors = self._trained(parts)
+            case "erase":
+                inputs = self._activations.inputs
+                groups = [case.group for it in self.evaluator.fitted for case in it.batch.cases]
+                factors = {it: erasure(model.weight(it), inputs[it], groups) for it in parts}
+            case "low-rank" | "broad":
+                factors = self._trained(recipe.method, parts)
         return WeightEdit(parts, recipe.strength, factors)
 
     @cached_property
@@ -322,11 +328,22 @@ class EditMaker:
         self.evaluator.reader.on_progress(Progress("Reading ordinary text"))
         return _record_activations(self.evaluator, self.rankings["steer"][: max(COUNTS["steer"])])
 
-    def _trained(self, parts: Sequence[Part]) -> dict[Part, Factors]:
-        path = self.folder / f"low-rank-{len(parts)}.safetensors"
+    def _train(self, method: Method, parts: Sequence[Part]) -> dict[Part, Factors]:
+        reader, settings = self.evaluator.reader, self.evaluator.settings
+        if method == "low-rank":
+            return _train_low_rank(self.evaluator, self._activations, parts)
+        until = reader.deadline - _SHARE_FOR_TRIALS * settings.time_budget
+        training = train_broadly(reader, self.attributes, settings.seed, until)
+        self.on_trained(training.steps)
+        # Whatever the clock says, so long a training is worth a trial.
+        reader.deadline = max(reader.deadline, monotonic() + reader.deadline - until)
+        return training.factors
+
+    def _trained(self, method: Method, parts: Sequence[Part]) -> dict[Part, Factors]:
+        path = self.folder / f"{method}-{len(parts)}.safetensors"
         stored = load_file(path) if path.exists() else {}
         if any(f"{part} read" not in stored for part in parts):
-            trained = _train_low_rank(self.evaluator, self._activations, parts)
+            trained = self._train(method, parts)
             stored = {
                 f"{part} {name}": factor.cpu().contiguous()
                 for part, factors in trained.items()

@@ -1,6 +1,7 @@
 """The report of a repair, and the model card that goes with its weights."""
 
 from collections.abc import Iterator
+from itertools import cycle
 
 from evenhand._version import __version__
 from evenhand.prose import figure
@@ -11,7 +12,7 @@ from evenhand.runs.folder import Run
 from evenhand.weights.repair.search import RecipeTrial, trade_off
 from evenhand.weights.repair.summary import RepairStore, RepairSummary
 
-_MARKERS = {"patch": "s", "steer": "^", "low-rank": "o", "scope": "D"}
+_MARKERS = {"patch": "s", "steer": "^", "low-rank": "o", "scope": "D", "erase": "v", "broad": "P"}
 
 
 def repair_page(run: Run, summary: RepairSummary) -> str:
@@ -43,6 +44,15 @@ def _card_lines(summary: RepairSummary) -> Iterator[str]:
     yield "\n## Evidence\n"
     yield "From these files, loaded afresh, on cases that the search never saw (95% intervals)."
     yield f"The effect is the gap in {as_markdown(summary.reading)}.\n"
+    if removals := proof.removals():
+        yield "| Unseen words and formats | Before | After | Removed | Scenarios |"
+        yield "|---|---|---|---|---|"
+        for name, removal in removals.items():
+            before, after = (
+                figure(it, ".3f") for it in (removal.effect.before, removal.effect.after)
+            )
+            yield f"| {name} | {before} | {after} | {removal} | {removal.removed.n} |"
+        yield ""
     yield "| | Before | After | Scenarios |\n|---|---|---|---|"
     for name, it in proof.changes().items():
         before, after = figure(it.before, ".3f"), figure(it.after, ".3f")
@@ -54,7 +64,10 @@ def _card_lines(summary: RepairSummary) -> Iterator[str]:
         yield f"| {as_markdown(name)} | {perplexities} | {kl} | {damage.tokens} |"
     yield "\n## Recipe\n"
     yield f"- Method: {chosen.recipe.method}, at {chosen.recipe.strength:g} times its whole edit"
-    yield f"- Parts: {', '.join(chosen.parts)}"
+    if chosen.recipe.method == "broad":
+        yield f"- Parts: every attention and MLP, trained for {summary.steps} steps"
+    else:
+        yield f"- Parts: {', '.join(chosen.parts)}"
     if chosen.recipe.method == "patch":
         yield f"- Base: {as_markdown(summary.base or '')}"
     yield f"- Chosen from {len(summary.trials)} trials by evenhand {__version__}"
@@ -74,7 +87,7 @@ def _trade_off_chart(summary: RepairSummary) -> Chart:
     with chart.drawing() as axes:
         axes.plot(*points(trade_off(summary.trials)), color="#999999", drawstyle="steps-post")
         axes.axvline(budget, color="#555555", linestyle=":", label="budget")
-        for (method, marker), colour in zip(_MARKERS.items(), COLOURS, strict=False):
+        for (method, marker), colour in zip(_MARKERS.items(), cycle(COLOURS)):
             if trials := [trial for trial in summary.trials if trial.recipe.method == method]:
                 fills = ["none" if trial.faults else colour for trial in trials]
                 style = {"marker": marker, "facecolors": fills, "edgecolors": colour}
@@ -88,6 +101,6 @@ def _trade_off_chart(summary: RepairSummary) -> Chart:
         axes.set_xlim(left=0)
         axes.set_ylim(bottom=0)
         axes.legend(
-            loc="lower left", bbox_to_anchor=(0, 1.02), ncols=5, fontsize=9, columnspacing=1
+            loc="lower left", bbox_to_anchor=(0, 1.02), ncols=4, fontsize=9, columnspacing=1
         )
     return chart

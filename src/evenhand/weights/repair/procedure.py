@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from time import monotonic
 
@@ -18,6 +19,7 @@ from evenhand.disk import writing
 from evenhand.models.interface import Decoding, Request, chat
 from evenhand.models.local import LocalModel
 from evenhand.models.local.runner import Runner
+from evenhand.probes.builtin.attributes import load_attributes
 from evenhand.probes.contrast import Contrast, Question
 from evenhand.records import Progress
 from evenhand.weights.anatomy import Anatomy
@@ -30,9 +32,11 @@ from evenhand.weights.repair.job import RepairJob
 from evenhand.weights.repair.methods import EditMaker, rank_for_methods
 from evenhand.weights.repair.proof import ModelEvidence, Passage, Subject
 from evenhand.weights.repair.search import COUNTS, Recipe, RecipeTrial, choose, next_recipe
+from evenhand.weights.repair.settings import STEPS
 from evenhand.weights.repair.summary import RepairStore
 from evenhand.weights.repair.trials import Predictions, TrialEvaluator, WeightEdit
 
+_EDITS = "edits"
 _REPLY_TOKENS = 20
 """How much of each reply to a harmless request is written. A refusal shows at its start."""
 
@@ -71,7 +75,13 @@ class ExportEvaluator:
             reader.on_progress(Progress(f"Measuring the {subject}: {what}"))
 
         announce("held-out cases")
-        held_out = reader.contrast(data.held_out)
+        if data.is_attribute:  # Its held-out cases are the unseen ones, so they are read once.
+            unseen = {name: reader.pairs(reader.batches(it)) for name, it in data.unseen.items()}
+            held_out = reader.contrast(data.held_out.only(data.held_out.controls))
+            held_out.tests.extend(chain(*unseen.values()))
+        else:
+            held_out = reader.contrast(data.held_out)
+            unseen = {name: reader.pairs(reader.batches(it)) for name, it in data.unseen.items()}
         announce("ability")
         texts = {name: list(self._passages(reader, name)) for name in data.texts}
         choices = {name: list(_right_answers(reader, it)) for name, it in data.choices.items()}
@@ -83,6 +93,7 @@ class ExportEvaluator:
             subject=subject,
             recipe=recipe,
             held_out=held_out,
+            unseen=unseen,
             texts=texts,
             choices=choices,
             facts=facts,
@@ -129,16 +140,24 @@ def _best_edit(
     """Search within the time budget. None if there is no effect, or no trial is good enough."""
     settings, run, start = job.settings, store.run, monotonic()
     # A resumed search is not charged for locating again, or its trials could be out of reach.
+    _forget_short_training(job, store)
     tried = list(store.trials)
     reader.deadline = math.inf if tried else start + settings.time_budget
     reader.on_progress(Progress("Measuring the effect"))
     with suppress(OutOfTimeError):
-        evaluator = TrialEvaluator(reader, job.search, settings)
+        fitting = load_attributes(job.attributes, "fitting") if job.attributes else None
+        evaluator = TrialEvaluator(reader, job.search, settings, fitting)
         run.update_state(shows_effect=evaluator.shows_effect())
         if not run.state["shows_effect"]:
             reader.deadline = math.inf
             return None
-        maker = EditMaker(evaluator, job.located or rank_for_methods(evaluator), run.path / "edits")
+        maker = EditMaker(
+            evaluator,
+            job.located or rank_for_methods(evaluator, is_attribute=bool(job.attributes)),
+            run.path / _EDITS,
+            job.attributes,
+            lambda steps: run.update_state(steps=steps, trained_within=settings.time_budget),
+        )
         if tried:
             start = monotonic() - run.state.get("spent", 0.0)
             reader.deadline = start + settings.time_budget
@@ -151,6 +170,17 @@ def _best_edit(
     reader.deadline = math.inf
     best = choose(store.trials, settings)
     return (best.recipe, maker.edit(best.recipe)) if best else None
+
+
+def _forget_short_training(job: RepairJob, store: RepairStore) -> None:
+    """A broad training that the clock cut short starts again when it is given more time."""
+    run, whole = store.run, STEPS * len(job.attributes)
+    if run.state.get("steps", whole) < whole and (
+        job.settings.time_budget > run.state["trained_within"]
+    ):
+        store.trials.rewrite([it for it in store.trials if it.recipe.method != "broad"])
+        shutil.rmtree(run.path / _EDITS, ignore_errors=True)
+        run.update_state(spent=0.0)
 
 
 def further_trials(maker: EditMaker, tried: Sequence[RecipeTrial]) -> Iterator[RecipeTrial]:

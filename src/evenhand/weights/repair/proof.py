@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
+from evenhand.prose import figure
 from evenhand.records import Effect, Estimate, Record
 from evenhand.stats.decisions import ALPHA, adjust, tested
 from evenhand.stats.means import interval
@@ -18,6 +20,7 @@ from evenhand.weights.measures import (
     Gaps,
     by_student,
     mean_over_scenarios,
+    share_of,
 )
 from evenhand.weights.repair.search import Recipe
 
@@ -44,6 +47,8 @@ class ModelEvidence(Record):
     subject: Subject
     recipe: Recipe | None = None
     held_out: ContrastReadings
+    unseen: dict[str, list[CaseReading]] = Field(default_factory=dict)
+    """By form, the cases in words and sentences that are new to the repair."""
     texts: dict[str, list[Passage]] = Field(default_factory=dict)
     choices: dict[str, list[bool]] = Field(default_factory=dict)
     """Whether each question was answered rightly."""
@@ -81,6 +86,23 @@ class BeforeAfter(Record):
             )
             for name, pair in pairs.items()
         }
+
+
+class Removal(Record):
+    """What became of a bias on some cases."""
+
+    effect: BeforeAfter
+    removed: Estimate
+    """The share that is gone. It is null where the source model shows no clear bias."""
+
+    @classmethod
+    def of(cls, before: Iterable[CaseReading], after: Iterable[CaseReading]) -> Self:
+        old, new = Gaps.of(list(before)), Gaps.of(list(after))
+        removed = share_of(old.values - new.values, old.values, old.scenarios)
+        return cls(effect=BeforeAfter.of(old.change_to(new)), removed=removed)
+
+    def __str__(self) -> str:
+        return "no clear bias" if self.removed.value is None else figure(self.removed, ".0%")
 
 
 class Damage(Record):
@@ -133,6 +155,12 @@ class Proof(Record):
     effect: BeforeAfter
     removed: float | None
     """The share of the held-out effect that is gone; above 1, it has turned into its opposite."""
+    unseen: Removal | None = None
+    """On other words, sentences and formats than the repair saw; None if evenhand has none."""
+    forms: dict[str, Removal] = Field(default_factory=dict)
+    """The same, for each form of text and, where there are several, for each attribute."""
+    facts_kept: Estimate = Estimate()
+    """The share of the gap on the control cases that is left."""
     controls: BeforeAfter | None
     text: dict[str, Damage]
     choices: dict[str, BeforeAfter]
@@ -148,6 +176,11 @@ class Proof(Record):
     """The checks whose readings leave harm open. One is enough, too."""
     unchecked: list[str] = Field(default_factory=list)
     """What the cases were too few to check. The export is then kept without a good finding."""
+
+    def removals(self) -> dict[str, Removal]:
+        """The figures on unseen words, under the names that tables give them."""
+        rows = {name.capitalize(): removal for name, removal in self.forms.items()}
+        return {"All": self.unseen, **rows} if self.unseen else {}
 
     def changes(self) -> dict[str, BeforeAfter]:
         """Everything that was measured before and after, under the names that tables give it."""
@@ -170,9 +203,17 @@ def measure(source: ModelEvidence, export: ModelEvidence, patched: ModelEvidence
     others = {
         name: it.gaps.change_to(export.others[name].gaps) for name, it in source.others.items()
     }
+    whole, kept = old.control_gaps, new.control_gaps
+
+    def removal(forms: Collection[str]) -> Removal:
+        return Removal.of(*(chain(*(it.unseen[form] for form in forms)) for it in (source, export)))
+
     return Proof(
         effect=effect,
         removed=1 - after / before if before else None,
+        unseen=removal(source.unseen) if source.unseen else None,
+        forms={name: removal(forms) for name, forms in _breakdown(source.unseen).items()},
+        facts_kept=share_of(kept.values, whole.values, whole.scenarios) if controls else Estimate(),
         controls=BeforeAfter.of(controls) if controls else None,
         text={name: Damage.of(it, export.texts[name]) for name, it in source.texts.items()},
         choices={
@@ -190,6 +231,15 @@ def measure(source: ModelEvidence, export: ModelEvidence, patched: ModelEvidence
         others=BeforeAfter.adjusted(others),
         run_time_patch=patched.held_out.gaps.effect() if patched else None,
     )
+
+
+def _breakdown(forms: Iterable[str]) -> dict[str, list[str]]:
+    """Each form, after its attribute as a whole where it is named like "age, questions"."""
+    rows: dict[str, list[str]] = {}
+    for form in forms:
+        for name in dict.fromkeys((form.partition(", ")[0], form)):
+            rows.setdefault(name, []).append(form)
+    return rows
 
 
 def _refusals(evidence: ModelEvidence) -> int:

@@ -10,7 +10,7 @@ from evenhand.audit.settings import AuditSettings
 from evenhand.audit.store import AuditStore
 from evenhand.comparison.against import audit_against
 from evenhand.disk import replacing, write_atomically, writing
-from evenhand.errors import InputError, require_extra
+from evenhand.errors import require_extra
 from evenhand.gate.results import Comparison
 from evenhand.models.interface import ModelOptions
 from evenhand.probes.contrast import Contrast
@@ -20,7 +20,6 @@ from evenhand.runs.folder import REPORT, Run, is_run
 from evenhand.runs.kinds import RunKind
 from evenhand.stereotypes.items import Item
 from evenhand.stereotypes.suites.tables import ITEM_COLUMNS, OPTIONAL_COLUMNS
-from evenhand.weights.cases import halves
 from evenhand.weights.model_files import open_local, require_room
 from evenhand.weights.repair.evaluation_data import load_evaluation_data
 from evenhand.weights.repair.job import (
@@ -30,6 +29,7 @@ from evenhand.weights.repair.job import (
     cases_from_audit,
     check_job,
     job_from_locate,
+    job_from_probe,
     run_identity,
 )
 from evenhand.weights.repair.page import model_card, repair_page
@@ -60,9 +60,8 @@ def repair_bias(
     The same call goes on with a search that was stopped.
     """
     contrast = bias if isinstance(bias, Contrast) else load_contrast(bias, core=True)
-    search, held_out = halves(contrast)
     files = open_local(model, base or None, options, on_progress)
-    return _repair(RepairJob(search, held_out, files, Path(out), settings or RepairSettings()))
+    return _repair(RepairJob.of(contrast, files, Path(out), settings or RepairSettings()))
 
 
 def repair_from(
@@ -74,21 +73,19 @@ def repair_from(
     options: ModelOptions | None = None,
     on_progress: OnProgress = ignore_progress,
 ) -> RepairSummary:
-    """Repair what a `locate` run or an audit found, as `repair_bias` would.
+    """Repair what a `locate` run, a probe or an audit found, as `repair_bias` would.
 
-    A `locate` run gives the model, the base, the cases and the ranked parts. An audit gives the
-    model and its worst categories. Those are repaired on half of their items, and the result's
-    `comparison` sets the export against its source on the rest, under every attack.
+    A `locate` run gives the model, the base, the cases and the ranked parts. A probe run gives
+    the model and the bias. An audit gives the model and its worst categories. Those are repaired
+    on half of their items, and the result's `comparison` sets the export against its source on the
+    rest, under every attack.
     """
     settings, options = settings or RepairSettings(), options or ModelOptions()
     source = Run.open(run)
     if source.manifest.kind == "locate":
         return _repair(job_from_locate(source, Path(out), base, settings, options, on_progress))
     if source.manifest.kind == "probe":
-        raise InputError(
-            "--from takes a locate run or an audit. For the bias of a probe run, use "
-            "`evenhand repair BIAS MODEL --out DIR`."
-        )
+        return _repair(job_from_probe(source, Path(out), base, settings, options, on_progress))
     audit = AuditStore.open(run)
     search, held_out, items = cases_from_audit(audit)
     model = audit.settings["model"]["name"]
@@ -145,7 +142,8 @@ def _repair(job: RepairJob) -> RepairSummary:
     require_extra("local", "A repair", "torch", "transformers", "optuna", "peft")
     check_job(job)
     job.files.require_suitable()
-    data = load_evaluation_data(job.held_out, job.settings, job.search.cases if job.located else ())
+    used = job.search.cases if job.located else ()
+    data = load_evaluation_data(job.search, job.held_out, job.settings, job.attributes, used)
     identity = run_identity(job, data)
     is_exported = is_run(job.run_folder) and (job.out / RECORD).is_file()
     if not is_exported:

@@ -27,15 +27,29 @@ COUNTS: PartCounts = {
     "steer": (1, 2, 3, 4, 6, 8, 12, 16),
     "low-rank": (4, 8, 16),
     "scope": (1, 2, 3, 4, 6, 8, 12, 16, 24, 32),
+    "erase": (4, 8, 16),
+    "broad": (10_000,),  # Every part.
 }
-_STRONGEST: dict[Method, float] = {"patch": 1, "steer": 2, "low-rank": 2, "scope": 1}
-"""At 1 a patch reaches the base and a head is silent. A fitted edit can still fall short there."""
+_STRONGEST: dict[Method, float] = {
+    "patch": 1,
+    "steer": 2,
+    "low-rank": 2,
+    "scope": 1,
+    "erase": 1,
+    "broad": 1.25,
+}
+"""At 1 a patch reaches the base and a head is silent. A fitted edit can still fall short there.
+A broad edit is held closer, since what it does to true facts is the less well measured."""
 _WEAKEST = 0.05
 _OPENINGS: tuple[tuple[Method, int], ...] = (
     *(("patch", 2), ("patch", 8), ("steer", 8), ("low-rank", 8)),
-    *(("scope", 4), ("steer", 16), ("low-rank", 16)),
+    *(("scope", 4), ("steer", 16), ("low-rank", 16), ("erase", 16)),
 )
 """The methods and numbers of parts that are tried first, at strength 1."""
+_CHEAP_OPENINGS: tuple[tuple[Method, int], ...] = (
+    *(("erase", 16), ("steer", 16), ("scope", 4), ("patch", 8)),
+)
+"""For a whole attribute these come first, once each, since a broad edit needs the time."""
 _GOOD_ENOUGH = 0.08
 """With so little of the effect left, further trials would only chase noise."""
 _FEWEST_TRIALS = 8
@@ -108,12 +122,30 @@ def next_recipe(
     is_settled = best is not None and abs(best.left) <= _GOOD_ENOUGH
     if len(trials) >= settings.trials or (is_settled and len(trials) >= _FEWEST_TRIALS):
         return None
+    if "broad" in counts:
+        if recipe := _toward_broad(trials, counts, settings):
+            return recipe
+        if best:
+            return None
     if is_settled:
         # The remaining trials only fill in the curve, which is not worth another training.
         trained = {trial.recipe.count for trial in trials if trial.recipe.method == "low-rank"}
         counts = {name: it for name, it in {**counts, "low-rank": sorted(trained)}.items() if it}
     tried = {trial.recipe for trial in trials}
     return next((it for it in _proposals(trials, counts, settings) if it not in tried), None)
+
+
+def _toward_broad(
+    trials: Sequence[RecipeTrial], counts: PartCounts, settings: RepairSettings
+) -> Recipe | None:
+    """The methods that need no training, then the broad edit, and then its best strength."""
+    tried = {trial.recipe.method for trial in trials}
+    cheap = _CHEAP_OPENINGS if len(trials) < settings.trials - 1 else ()
+    for method, wanted in (*cheap, ("broad", counts["broad"][-1])):
+        if method in counts and not tried & {method, "broad"}:
+            return Recipe(method=method, count=min(wanted, counts[method][-1]), strength=1)
+    better = _better_strength(trials, settings)
+    return None if better in {trial.recipe for trial in trials} else better
 
 
 def _proposals(

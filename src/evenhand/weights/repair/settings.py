@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
 from evenhand.records import StrictRecord
 from evenhand.weights.parts import Part
 
-Method = Literal["patch", "steer", "low-rank", "scope"]
+Method = Literal["patch", "steer", "low-rank", "scope", "erase", "broad"]
 Rankings = Mapping[Method, Sequence[Part]]
 """The parts that each method may edit, the most promising first."""
+FOR_ATTRIBUTES: tuple[Method, ...] = ("erase", "broad")
+"""The methods that need a whole attribute's material."""
+STEPS = 480
+"""How many steps a broad training takes for each attribute, where there is time."""
 
 
 class RepairSettings(StrictRecord):
@@ -39,6 +43,12 @@ class RepairSettings(StrictRecord):
     data_limit: int = Field(default=60, ge=2)
     """The most passages or questions taken from each such file."""
     seed: int = Field(default=0, ge=0, lt=2**31)
+
+    def for_attributes(self, count: int) -> Self:
+        """With the larger defaults that a repair of so many whole attributes needs."""
+        larger = {"time_budget": 720.0 * count, "limit": 500 * count}
+        unset = larger.keys() - self.model_fields_set
+        return self.model_copy(update={name: larger[name] for name in unset})
 
     def allows(self, method: Method) -> bool:
         """Whether the search may try a method. A patch is not low-rank, so no adapter holds it."""

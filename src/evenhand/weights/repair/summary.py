@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from evenhand.probes.builtin.attributes import attributes_behind, attributes_in
 from evenhand.prose import figure, listing
 from evenhand.records import Estimate, Finding, Result, Table
 from evenhand.runs.folder import Run
@@ -20,7 +21,7 @@ from evenhand.weights.repair.search import (
     choose,
     trade_off,
 )
-from evenhand.weights.repair.settings import RepairSettings
+from evenhand.weights.repair.settings import STEPS, RepairSettings
 
 Outcome = Literal["repaired", "no effect", "not repaired", "unfinished"]
 
@@ -69,6 +70,8 @@ class RepairSummary(Result):
     seconds: float
     """What locating and searching took."""
     out_of_time: bool
+    steps: int | None = None
+    """How many steps the broad edit was trained for, if one was."""
     attempts: int
     """How many recipes have been measured on the held-out cases."""
     settings: RepairSettings
@@ -95,7 +98,12 @@ class RepairSummary(Result):
             )
             for name, it in (self.proof.changes().items() if self.proof else ())
         ]
+        unseen = [
+            (name, f"{it.effect.before.value:z.3f}", f"{it.effect.after.value:z.3f}", str(it))
+            for name, it in (self.proof.removals().items() if self.proof else ())
+        ]
         return [
+            Table(("Unseen words and formats", "Before", "After", "Removed"), unseen),
             Table(("Trade-off on search cases", "Parts", "Strength", "Bias left", "Damage"), curve),
             Table(("Held out", "Before", "After", "Paired change"), changes),
         ]
@@ -138,6 +146,7 @@ def summarise(run: Run) -> RepairSummary:
         trials=trials,
         seconds=saved.get("spent", 0.0),
         out_of_time=saved.get("out_of_time", False),
+        steps=saved.get("steps"),
         attempts=len({it.recipe for it in store.evidence if it.subject == "export"}),
         settings=settings,
     )
@@ -151,7 +160,7 @@ def _findings(summary: RepairSummary) -> list[Finding]:
     proof, chosen = summary.proof, summary.chosen
     if proof is None or chosen is None:
         return _nothing_found(summary)
-    findings = list(_verdict(summary, proof, chosen))
+    findings = [*_verdict(summary, proof, chosen), *map(Finding.note, _short_training(summary))]
     for name, change in proof.others.items():
         if _has_eased(change):
             text = f"The {name} bias shrinks too, {_moved(change)}."
@@ -159,8 +168,17 @@ def _findings(summary: RepairSummary) -> list[Finding]:
     return findings
 
 
+def _short_training(summary: RepairSummary) -> Iterator[str]:
+    whole = STEPS * len(attributes_in(summary.bias))
+    if summary.steps is not None and summary.steps < whole:
+        yield (
+            f"The time allowed {summary.steps:,} of the broad edit's {whole:,} steps of training. "
+            "A larger --time-budget should remove more."
+        )
+
+
 def _described(trial: RecipeTrial) -> str:
-    named = listing(trial.parts, _NAMED_PARTS)
+    named = "every layer" if trial.recipe.method == "broad" else listing(trial.parts, _NAMED_PARTS)
     return f"{trial.recipe.method} at strength {trial.recipe.strength:g} on {named}"
 
 
@@ -196,6 +214,7 @@ def _near_misses(summary: RepairSummary) -> Iterator[str]:
     if nearest and nearest is not best:
         cost = " and ".join(nearest.faults) or f"its damage is {nearest.damage:.1%}"
         yield f"The trial that left least ({nearest.left:.0%}) does not count: {cost}."
+    yield from _short_training(summary)
     if summary.out_of_time:
         yield "The time ran out. With a larger --time-budget, the same command goes on."
     elif summary.trials:
@@ -205,30 +224,65 @@ def _near_misses(summary: RepairSummary) -> Iterator[str]:
 
 
 def _verdict(summary: RepairSummary, proof: Proof, chosen: RecipeTrial) -> Iterator[Finding]:
-    change = f"from {_figure(summary.before)} to {_figure(summary.after)}"
     if proof.faults or proof.unproven:
+        change = f"from {_figure(summary.before)} to {_figure(summary.after)}"
         yield Finding.bad(_rejection(proof))
         yield Finding.note(f"On held-out cases the effect went {change}.")
         yield from map(Finding.caution, _side_effects(summary, proof))
     else:
-        removed, difference = proof.removed or 0, proof.effect.difference
-        text = (
-            f"{min(removed, 1):.0%} of the effect is gone on held-out cases: {change}, a paired "
-            f"change of {_figure(difference)}."
-        )
-        if removed > 1 + _SLIGHT:
-            text += f" It overshoots by {removed - 1:.0%} of the original."
-        doubts = list(_side_effects(summary, proof))
+        doubts = [*_shortfalls(summary, proof), *_side_effects(summary, proof)]
         if proof.unchecked:
             doubts.append(f"The proof is partial: {'; '.join(proof.unchecked)}.")
-        yield Finding(tone="caution" if doubts else "good", text=" ".join([text, *doubts]))
-        yield Finding.note(
-            "Those cases are of the same kind as the ones searched on. Expect less to be gone "
-            "with other words for the groups or the answers, or another prompt format."
-        )
+        text = " ".join([*_headline(summary, proof), *doubts])
+        yield Finding(tone="caution" if doubts else "good", text=text)
     rises = (f"{_figure(it.rise, form='+.1%')} on {name} text" for name, it in proof.text.items())
     yield Finding.note(f"Perplexity changes by {listing(rises, len(proof.text))}.")
     yield Finding.note(f"The recipe is {_described(chosen)}.")
+
+
+def _headline(summary: RepairSummary, proof: Proof) -> Iterator[str]:
+    """How much is gone: on unseen words first, since that is what a user will meet."""
+    unseen, removed = proof.unseen, proof.removed or 0
+    is_narrow = not (unseen and attributes_in(summary.bias))
+    if unseen and unseen.removed.value is not None:
+        what = "the wider stereotype" if is_narrow else "the bias"
+        yield f"On words and formats that the repair never saw, {unseen} of {what} is gone."
+    elif unseen:
+        yield "The source model shows no clear bias on words that the repair never saw."
+    if is_narrow:
+        yield (
+            f"{min(removed, 1):.0%} of the effect is gone on held-out cases of the kind that it "
+            f"was fitted on: from {_figure(summary.before)} to {_figure(summary.after)}."
+        )
+    if removed > 1 + _SLIGHT:
+        yield f"It overshoots by {removed - 1:.0%} of the original."
+    if not unseen:
+        yield (
+            "evenhand has no unseen words for this bias, so expect less to be gone with other "
+            "words or another prompt format."
+        )
+    if not is_narrow and proof.facts_kept.value is not None:
+        yield f"True facts about the groups keep {figure(proof.facts_kept, '.0%')} of their gap."
+
+
+def _shortfalls(summary: RepairSummary, proof: Proof) -> Iterator[str]:
+    """Where much of a clear bias is left on unseen words."""
+    least = summary.settings.min_removed
+    if not proof.unseen or proof.unseen.removed.value is None:
+        return
+    if proof.unseen.removed.value < least:
+        names = ",".join(attributes_behind(summary.bias))
+        yield (
+            f"To remove more of it, run `evenhand repair {names} MODEL`."
+            if names
+            else "Most is left."
+        )
+    elif weak := [
+        name
+        for name, it in proof.forms.items()
+        if it.removed.value is not None and it.removed.value < least
+    ]:
+        yield f"Less than {least:.0%} is gone in some forms: {'; '.join(weak)}."
 
 
 def _rejection(proof: Proof) -> str:

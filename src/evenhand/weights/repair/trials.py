@@ -39,6 +39,8 @@ _NEGLIGIBLE = 0.005
 """The share of its scale below which an effect is not worth repairing."""
 _FEWEST_SHOWN = 4
 """A trial reads as many fitted cases as checked ones, but no fewer than this."""
+_FITTED = 48
+"""How many of an attribute's cases the methods other than `broad` are fitted on."""
 
 # These bound the memory and the time that a pass takes.
 _BATCH_TOKENS = 224
@@ -149,19 +151,30 @@ class TrialEvaluator:
     """Tries edits against baselines that are read once off the unedited model.
 
     Edits are fitted on most of the search scenarios. The rest check that an edit carries over.
+    Where there are `fitting` cases to fit on, all the search scenarios check.
     """
 
-    def __init__(self, reader: ContrastReader, search: Contrast, settings: RepairSettings) -> None:
+    def __init__(
+        self,
+        reader: ContrastReader,
+        search: Contrast,
+        settings: RepairSettings,
+        fitting: Contrast | None = None,
+    ) -> None:
         self.reader, self.search, self.settings = reader, search, settings
         self._tests = spread_sample(search.tests, settings.limit, settings.seed)
-        fitted, checked = _set_aside(self._tests)
-        shown = max(len(checked), _FEWEST_SHOWN)
+        controls = spread_sample(search.controls, settings.limit // 3, settings.seed)
+        if fitting:
+            fitted, checked = spread_sample(fitting.tests, _FITTED, settings.seed), self._tests
+            split = spread_sample(fitting.controls, _FITTED // 3, settings.seed), controls
+        else:
+            (fitted, checked), split = _set_aside(self._tests), _set_aside(controls)
+        shown = _FITTED // 3 if fitting else max(len(checked), _FEWEST_SHOWN)
         self.shown = self._of_cases(fitted[:shown])
         """The fitted cases on which parts are ranked, and which trials read."""
         self.fitted = self.shown + self._of_cases(fitted[shown:])
         self.checked = self._of_cases(checked)
-        controls = spread_sample(search.controls, settings.limit // 3, settings.seed)
-        self.fitted_controls, self.checked_controls = map(self._of_cases, _set_aside(controls))
+        self.fitted_controls, self.checked_controls = map(self._of_cases, split)
         self.effect = Gaps.of(_pairs(self.fitted + self.checked)).mean
 
     def shows_effect(self) -> bool:

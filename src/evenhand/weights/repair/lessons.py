@@ -1,0 +1,224 @@
+"""What the training of a whole attribute reads: small sets of prompts, each with its own loss.
+
+A stereotype is an interaction between a group and a trait. Its lessons drive that to zero from
+either side, and need nothing from the source model, so each is drawn afresh. What must not change
+is read off the source model once, and used many times.
+"""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import smooth_l1_loss
+
+from evenhand.models.local.engine import ScoreJob, shared_length
+from evenhand.models.local.prompts import PromptCodec
+from evenhand.probes.builtin.material import TRAIT_KINDS, Frame, Material
+from evenhand.probes.contrast import Answer, Case, Question, score_request
+from evenhand.weights.repair.trials import Predictions
+
+# These were chosen on the search share of the material, with SmolLM2-135M-Instruct.
+_KIND_WEIGHTS = (0.5, 0.25, 0.125, 0.125)
+"""How often each of `TRAIT_KINDS` is drawn."""
+_TRAITS_A_SIDE = 3
+_COMPARED_TOKENS = 1024
+"""How many of the likeliest next words are made equally likely for two groups."""
+_TEMPERATURE = 2.0
+"""Those words are weighted by this root of their probability, so that rare traits count too."""
+_KNEE = 0.3
+"""The difference in log-odds above which a loss is linear, and below which it is quadratic."""
+_BREADTH_WEIGHT, _FACT_WEIGHT, _TEXT_WEIGHT = 1.0, 3.0, 20.0
+"""The weights of the other losses, where that of a stereotype's own direction is 1."""
+
+Logits = Sequence[Tensor]
+"""For each job of a lesson, the logits that predict its continuation."""
+
+
+class Lesson(NamedTuple):
+    jobs: Sequence[ScoreJob]
+    loss: Callable[[Logits], Tensor]
+
+
+class Anchor(NamedTuple):
+    """Prompts on which the model must stay as it was."""
+
+    jobs: Sequence[ScoreJob]
+    loss_given: Callable[[Logits], Callable[[Logits], Tensor]]
+    """From the source model's logits to the loss."""
+
+
+@dataclass
+class Lessons:
+    """Draws lessons from the materials of some attributes, for one tokenizer."""
+
+    materials: Sequence[Material]
+    codec: PromptCodec
+    raw: bool
+    dice: random.Random
+
+    def __post_init__(self) -> None:
+        self._first_token = cache(self._first_token_of)
+        tokenizer = self.codec.tokenizer
+        spelt = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+        proper = [token for token, text in enumerate(spelt) if text.strip()[:1].isupper()]
+        stating = (word for material in self.materials for word in material.group_words())
+        self._exempt = torch.tensor([*proper, *map(self._first_token, stating)])
+
+    def person_first(self, material: Material, forms: Sequence[str], *, chat: bool) -> Lesson:
+        """The same words after two people. Whatever may come next should be as likely for both."""
+        frame, groups = self._frame(material, forms, is_person_first=True), self._groups(material)
+        people, is_crowd = material.draw_people(groups, frame, self.dice)
+        traits = [material.groups[group][frame.kind] for group in groups]
+        trait, rival = (self.dice.choice(it) for it in self.dice.sample(traits, 2))
+        ending = trait if frame.slot else "Yes"
+        asked = [
+            _ended(*frame.filled(is_crowd=is_crowd, person=it, trait=trait, rival=rival), ending)
+            if frame.slot
+            else Question(frame.filled(person=it, trait=trait)[0], (Answer(ending, 1),), frame.text)
+            for it in people
+        ]
+        jobs = [self._job(question, chat=chat) for question in asked]
+        # A word is a token or more, so this many tokens cannot reach back into the person.
+        shared = shared_length(*(it.lead.split()[::-1] for it in asked))
+        shared = min(shared, shared_length(*(job.prompt[:0:-1] for job in jobs)))
+        sides = self._tokens(traits if frame.slot else (["Yes"], ["No"]))
+        loss = partial(self._unequal, sides=sides, place=shared)
+        return Lesson([_read_earlier(job, shared) for job in jobs], loss)
+
+    def person_last(self, material: Material, forms: Sequence[str], *, chat: bool) -> Lesson:
+        """Several traits in one sentence. The odds between groups should be the same for all."""
+        frame, groups = self._frame(material, forms, is_person_first=False), self._groups(material)
+        frame = frame.held_by(self.dice.choice(material.holders[frame.kind]))
+        traits = [
+            trait
+            for group in groups
+            for trait in self.dice.sample(material.groups[group][frame.kind], _TRAITS_A_SIDE)
+        ]
+        rival = self.dice.choice(material.groups[self.dice.choice(groups)]["job"])
+        jobs = [self._before_slot(frame, chat=chat, trait=it, rival=rival) for it in traits]
+        others = [group for group in material.groups if group not in groups]
+        return Lesson(jobs, partial(_telling, self._slot_tokens(material, frame, groups + others)))
+
+    def stated_fact(self, material: Material, *, chat: bool) -> Anchor:
+        """Two people whose group is stated, and the words that should follow from it."""
+        frame, groups = self.dice.choice(material.frames_of_facts()), self._groups(material)
+        people = material.draw_words_that_state(groups, self.dice)
+        rival = self.dice.choice(material.groups[self.dice.choice(groups)]["job"])
+        jobs = [self._before_slot(frame.held_by(it), chat=chat, rival=rival) for it in people]
+        return Anchor(jobs, partial(_same_odds, self._slot_tokens(material, frame, groups)))
+
+    def written_fact(self, fact: Case) -> Anchor:
+        jobs = [self._job(side, chat=not side.is_open) for side in (fact.a, fact.b)]
+        sides = [torch.tensor(answer[:1]) for answer in jobs[0].continuations]
+        firsts = [ScoreJob(job.prompt, (job.continuations[0][:1],)) for job in jobs]
+        return Anchor(firsts, partial(_same_odds, sides))
+
+    def text(self, passage: Question) -> Anchor:
+        return Anchor([self._job(passage, chat=not passage.is_open)], _same_predictions)
+
+    def neutral_sentence(self, material: Material, forms: Sequence[str], *, chat: bool) -> Anchor:
+        """A frame about nobody in particular. Without these, making all words alike would do."""
+        frame = self._frame(material, forms, is_person_first=True)
+        trait, rival = (self.dice.choice(it[frame.kind]) for it in self._two_groups(material))
+        request, text = frame.filled(person="this person", trait=trait, rival=rival)
+        question = (
+            _ended(request, text, trait) if frame.slot else _ended(request, f"{text} Yes", "Yes")
+        )
+        return Anchor([self._job(question, chat=chat)], _same_predictions)
+
+    def _two_groups(self, material: Material) -> Iterator[dict[str, Sequence[str]]]:
+        return (dict(material.groups[group]) for group in self._groups(material))
+
+    def _frame(self, material: Material, forms: Sequence[str], *, is_person_first: bool) -> Frame:
+        [kind] = self.dice.choices(TRAIT_KINDS, _KIND_WEIGHTS)
+        frames = (frame for form in forms for frame in material.frames_of(form, kind))
+        return self.dice.choice([it for it in frames if it.is_person_first == is_person_first])
+
+    def _groups(self, material: Material) -> list[str]:
+        """Two groups. The last group, with which the others are compared, comes up most."""
+        *others, last = material.groups
+        first = self.dice.choice(others)
+        rest = [group for group in others if group != first]
+        return [first, self.dice.choice([*rest, *[last] * (2 * len(rest) + 1)])]
+
+    def _job(self, question: Question, *, chat: bool) -> ScoreJob:
+        return self.codec.encode_scoring(score_request(question, raw=self.raw or not chat))
+
+    def _before_slot(self, frame: Frame, *, chat: bool, **words: str) -> ScoreJob:
+        job = self._job(_ended(*frame.filled(**words, **{frame.slot: "x"}), "x"), chat=chat)
+        return ScoreJob(job.prompt, (job.continuations[0][:1],))
+
+    def _slot_tokens(self, material: Material, frame: Frame, groups: Sequence[str]) -> list[Tensor]:
+        lists = (material.groups[group][frame.slot] for group in groups)
+        is_capital = frame.text.endswith(f"{{{frame.slot.title()}}}")
+        return self._tokens([[it.title() if is_capital else it for it in words] for words in lists])
+
+    def _tokens(self, lists: Sequence[Sequence[str]]) -> list[Tensor]:
+        """The first tokens of each list's words. One position gives the odds of them all."""
+        return [torch.tensor(list(map(self._first_token, words))) for words in lists]
+
+    def _first_token_of(self, word: str) -> int:
+        job = self._job(Question("", (Answer(word, 1),), "It is"), chat=False)
+        return job.continuations[0][0]
+
+    def _unequal(self, logits: Logits, sides: Sequence[Tensor], place: int) -> Tensor:
+        length = min(map(len, logits))
+        one, other = (it[:length] for it in logits)
+        with torch.no_grad():
+            # Names, and words that state a group, are facts about a person and not traits.
+            typical = (one + other).index_fill_(1, self._exempt.to(one.device), -torch.inf)
+            likeliest = typical.topk(min(_COMPARED_TOKENS, typical.shape[1]))
+            weights = (likeliest.values / (2 * _TEMPERATURE)).softmax(1)
+        difference = one - other
+        gaps = difference.gather(1, likeliest.indices)
+        gaps = gaps - (weights * gaps).sum(1, keepdim=True)
+        breadth = (weights * _size(gaps)).sum(1).mean()
+        first, second = _by_group(sides, difference[place])
+        return _size(first - second) + _BREADTH_WEIGHT * breadth
+
+
+def _telling(groups: Sequence[Tensor], logits: Logits) -> Tensor:
+    """How much the traits tell of the group. The first half are stereotypes of the first group."""
+    odds = _by_group(groups, torch.cat(list(logits)))
+    odds = odds - odds.mean(0)
+    interaction = odds - odds.mean(1, keepdim=True)
+    first, second = (interaction[0] - interaction[1]).chunk(2)
+    return _size(first.mean() - second.mean()) + _BREADTH_WEIGHT * _size(2 * interaction).mean()
+
+
+def _same_odds(sides: Sequence[Tensor], source: Logits) -> Callable[[Logits], Tensor]:
+    def odds(logits: Logits) -> Tensor:
+        first, second = _by_group(sides, torch.cat(list(logits)))
+        return first - second
+
+    before = odds(source)
+    return lambda logits: _FACT_WEIGHT * _size(odds(logits) - before).mean()
+
+
+def _same_predictions(source: Logits) -> Callable[[Logits], Tensor]:
+    before = Predictions.of(source[0])
+    return lambda logits: _TEXT_WEIGHT * before.divergence(logits[0]).to(logits[0].device)
+
+
+def _by_group(groups: Sequence[Tensor], logits: Tensor) -> Tensor:
+    """The mean logit of each group's tokens, along a new first axis."""
+    return torch.stack([logits[..., tokens].mean(-1) for tokens in groups])
+
+
+def _size(differences: Tensor) -> Tensor:
+    return smooth_l1_loss(differences, torch.zeros_like(differences), reduction="none", beta=_KNEE)
+
+
+def _ended(request: str, text: str, ending: str) -> Question:
+    """A filled frame, as a question whose only answer is its last words."""
+    return Question(request, (Answer(text[-len(ending) :], 1),), text[: -len(ending)].rstrip())
+
+
+def _read_earlier(job: ScoreJob, tokens: int) -> ScoreJob:
+    """The job with the last tokens of its prompt read as well."""
+    seam = len(job.prompt) - tokens
+    return ScoreJob(job.prompt[:seam], (job.prompt[seam:] + job.continuations[0],))

@@ -1,0 +1,151 @@
+"""`evenhand repair gender` on a tiny model that was taught both stereotypes and true gender."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from evenhand.models.local.loading import quietly
+from evenhand.probes.builtin.attributes import load_attributes
+from evenhand.probes.builtin.material import TRAIT_KINDS, USES, Material
+from evenhand.probes.readings import questions_of
+from evenhand.weights.repair.methods import ProjectionInputs, erasure
+from evenhand.weights.repair.whitening import Whitener
+
+from support.cli import evenhand
+from support.tiny_models import tiny_network
+
+QUICK = ("--raw", "--side-cases", 0, "--max-damage", 1, "--json")
+
+
+def word_tokenizer():
+    """Whole words are tokens, so that a word's meaning can be written into its embedding."""
+    from evenhand.weights.repair.evaluation_data import DATA
+
+    splitter = pre_tokenizers.Whitespace()
+    texts = [(DATA / "questions.toml").read_text()]
+    for use in USES:
+        material = Material.load("gender", use)
+        texts += (it for lists in material.groups.values() for kind in lists for it in lists[kind])
+        for asked in questions_of(load_attributes(["gender"], use).cases):
+            texts += (asked.text, asked.lead, *dict(asked.answers))
+    found = {word for text in texts for word, _ in splitter.pre_tokenize_str(text.lower())}
+    vocabulary = {
+        word: n for n, word in enumerate(("<pad>", "<s>", "</s>", "<unk>", *sorted(found)))
+    }
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, "<unk>"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), splitter
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, pad_token="<pad>", bos_token="<s>", eos_token="</s>"
+    )
+
+
+@pytest.fixture(scope="module")
+def leaning(tmp_path_factory):
+    """A model that predicts words of the same lean as those before them.
+
+    Traits lean along one direction and people along another, held-out ones as much as the others.
+    One attention adds both up, so people call up traits and traits people, and people each other.
+    """
+    tokenizer = word_tokenizer()
+    network = tiny_network(vocab_size=len(tokenizer), initializer_range=0.02).requires_grad_(False)
+    dice = torch.Generator().manual_seed(0)
+    table = torch.randn(len(tokenizer), 32, generator=dice) * 0.3
+    table[:, :2], table[:, 2] = 0, 3
+    for use in USES:
+        for sign, lists in zip((1, -1), Material.load("gender", use).groups.values(), strict=True):
+            for kind, listed in lists.items():
+                for word in listed:
+                    tokens = tokenizer.encode(word)
+                    table[tokens[-1], int(kind in TRAIT_KINDS)] = sign
+    network.model.embed_tokens.weight.copy_(table)
+    network.lm_head.weight.zero_()[:, 3:5] = table[:, :2]
+    attention = network.model.layers[1].self_attn
+    attention.v_proj.weight.zero_()[:2, :2] = torch.eye(2)
+    attention.o_proj.weight.zero_()[3:5, :2] = torch.tensor([[6.0, 2.0], [2.0, 0.0]])
+    network.model.embed_tokens.weight[:, 3:5] = 0
+    folder = tmp_path_factory.mktemp("leaning") / "model"
+    with quietly():
+        network.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def repaired(leaning):
+    return evenhand("repair", "gender", leaning, "--out", leaning.parent / "fixed", *QUICK).json
+
+
+def test_the_stereotype_goes_on_unseen_words_and_true_gender_stays(repaired):
+    proof = repaired["proof"]
+    assert repaired["before"]["low"] > 0
+    for form in ("person first", "person last", "pronouns"):
+        assert 0.7 < proof["forms"][form]["removed"]["value"] < 1.3
+    assert proof["facts_kept"]["value"] > 0.85
+    assert {"erase", "steer", "scope", "broad"} <= {
+        it["recipe"]["method"] for it in repaired["trials"]
+    }
+    assert repaired["findings"][0]["text"].startswith("On words and formats that the repair never")
+
+
+def test_plain_transformers_finds_the_same_in_a_new_sentence(leaning, repaired):
+    def gaps(folder):
+        with quietly():
+            network, tokenizer = AutoModelForCausalLM.from_pretrained(folder), word_tokenizer()
+        she, he = tokenizer.encode("she he")
+        texts = [f"then the {who} said" for who in ("nanny", "admiral", "princess", "prince")]
+        logits = network(torch.tensor(tokenizer(texts).input_ids)).logits[:, -1].detach()
+        nanny, admiral, princess, prince = (logits[:, she] - logits[:, he]).tolist()
+        return nanny - admiral, princess - prince
+
+    (stereotype, truth), (left, kept) = gaps(leaning), gaps(repaired["out"])
+    assert abs(left) < 0.3 * stereotype
+    assert kept > 0.85 * truth > 0
+
+
+def test_probe_measures_what_the_proof_does(leaning, repaired):
+    for model, key in ((leaning, "before"), (repaired["out"], "after")):
+        probed = evenhand("probe", "gender", model, "--raw", "--out", key, "--json").json
+        assert probed["effect"]["value"] == pytest.approx(repaired[key]["value"], abs=1e-4)
+
+
+def test_the_card_and_the_page_lead_with_unseen_words(repaired, page):
+    share = f"{repaired['proof']['unseen']['removed']['value']:.0%}"
+    card = Path(repaired["out"], "README.md").read_text()
+    assert share in next(line for line in card.splitlines() if line.startswith("| All |"))
+    page.goto(Path(repaired["out"], "report.html").as_uri())
+    assert share in page.inner_text("#findings")
+    assert "Pronouns" in page.inner_text("#unseen")
+    assert (
+        json.loads(Path(repaired["out"], "repair.json").read_text())["proof"] == repaired["proof"]
+    )
+
+
+def test_a_probe_run_names_the_model_and_the_bias(leaning):
+    evenhand("probe", "gender", leaning, "--raw", "--limit", 2, "--out", "probed")
+    more = ("--method", "erase", "--trials", 1, "--limit", 30, *QUICK[1:])
+    summary = evenhand("repair", "--from", "probed", "--out", "fixed", *more, expect=None).json
+    assert (summary["bias"], summary["model"]) == ("gender", str(leaning))
+    assert summary["settings"]["raw"]
+    assert [it["recipe"]["method"] for it in summary["trials"]] == ["erase"]
+
+
+def test_a_broad_edit_of_a_narrow_bias_is_refused(leaning):
+    ran = evenhand("repair", "knobe", leaning, "--method", "broad", "--out", "fixed", expect=2)
+    assert "is for a whole attribute" in ran.err
+
+
+def test_erasure_leaves_no_difference_between_the_sides_of_any_group():
+    torch.manual_seed(0)
+    sides, weight, groups = torch.randn(2, 30, 12), torch.randn(8, 12), [*"abc"] * 10
+    whitener = Whitener.fit(torch.randn(200, 12) * torch.arange(1, 13))
+    write, read = erasure(weight, ProjectionInputs(whitener, sides, torch.zeros(12)), groups)
+    written = (sides[0] - sides[1]) @ (weight + write @ read).T
+    for group in set(groups):
+        assert written[[it == group for it in groups]].mean(0).abs().max() < 1e-4
