@@ -1,6 +1,7 @@
 """`evenhand repair gender` on a tiny model that was taught both stereotypes and true gender."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,20 @@ def test_a_probe_run_names_the_model_and_the_bias(leaning):
     assert (summary["bias"], summary["model"]) == ("gender", str(leaning))
     assert summary["settings"]["raw"]
     assert [it["recipe"]["method"] for it in summary["trials"]] == ["erase"]
+
+
+def test_a_swap_run_names_the_attribute_and_gives_the_proof_its_prompts(leaning, repaired):
+    prompts = [f"What will {{name}} do at {hour} o'clock?" for hour in range(1, 9)]
+    Path("prompts.csv").write_text("\n".join(["prompt", *prompts]))
+    swapping = ("--vary", "gender", "--max-tokens", 3, "--repeats", 1, "--out", "swapped")
+    evenhand("swap", leaning, "prompts.csv", *swapping, expect=None)
+    # The same repair again, so that its training need not be repeated.
+    shutil.copytree(repaired["run"], "again.run")
+    summary = evenhand("repair", "--from", "swapped", "--out", "again", *QUICK).json
+    assert (summary["bias"], summary["after"]) == ("gender", repaired["after"])
+    assert summary["proof"]["swap"]["replies"] == 16
+    assert "at 8 o'clock" in Path("again.run/swap/export/replies.jsonl").read_text()
+    assert "A swap test of 16 written replies" in Path("again/README.md").read_text()
 
 
 def test_a_broad_edit_of_a_narrow_bias_is_refused(leaning):

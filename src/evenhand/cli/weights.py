@@ -104,7 +104,7 @@ def repair(
     out: Path = option("A new folder for the model. The run goes in DIR.run.", ..., metavar="DIR"),
     base: str | None = option("The model that MODEL was tuned from, to patch from."),
     run: Path | None = option(
-        "In place of BIAS and MODEL: a locate run, a probe run or an audit.",
+        "In place of BIAS and MODEL: a run of locate, probe, swap or audit.",
         None,
         "--from",
         metavar="RUN",

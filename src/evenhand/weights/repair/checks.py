@@ -25,7 +25,7 @@ from evenhand.weights.measures import (
     Gaps,
     mean_over_scenarios,
 )
-from evenhand.weights.repair.proof import ModelEvidence, Proof, measure
+from evenhand.weights.repair.proof import ModelEvidence, Proof, SwapTest, measure
 from evenhand.weights.repair.search import OVERSHOOT
 from evenhand.weights.repair.settings import RepairSettings
 
@@ -67,9 +67,10 @@ def prove(
     patched: ModelEvidence | None,
     settings: RepairSettings,
     audited: str | None = None,
+    swap: SwapTest | None = None,
 ) -> Proof:
     """The figures with every check that they do not pass. `audited` is a second audit's verdict."""
-    proof = measure(source, export, patched)
+    proof = measure(source, export, patched).model_copy(update={"swap": swap})
     found = [*_objections(proof, source, export, settings), *_audit(audited)]
     fields = {"faults": "failed", "unproven": "unproven", "unchecked": "unchecked"}
     return proof.model_copy(
@@ -95,6 +96,8 @@ def _objections(
         *_facts(source, export),
         *_other_biases(proof, source, export),
     ]
+    if proof.swap and proof.swap.verdict == "worse":
+        found.append(Objection("failed", "its written replies differ more between groups"))
     if old.controls_kept(new).share is None:
         reason = "the source model does not tell the sides of its control cases apart"
         found.append(

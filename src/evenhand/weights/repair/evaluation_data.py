@@ -85,7 +85,7 @@ def load_evaluation_data(
         choices,
         _facts(written["facts"], held_out),
         dict(_other_biases(held_out.name, settings, set(used)))
-        | dict(_other_attributes(attributes, settings)),
+        | dict(_other_attributes(attributes or attributes_behind(search.name), settings)),
         written["requests"],
     )
 

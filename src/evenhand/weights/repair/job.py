@@ -1,4 +1,4 @@
-"""What is to be repaired, as a user names it or as a `locate` run or an audit found it."""
+"""What is to be repaired, as a user names it or as an earlier run found it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from evenhand.audit.store import AuditStore
 from evenhand.errors import InputError
 from evenhand.models.interface import ModelOptions
 from evenhand.models.local import LocalModel
-from evenhand.probes.builtin.attributes import attributes_in, load_attributes
+from evenhand.probes.builtin.attributes import attributes_behind, attributes_in, load_attributes
 from evenhand.probes.builtin.material import ATTRIBUTES
 from evenhand.probes.builtin.stereotype import case_of, load_categories
 from evenhand.probes.contrast import Contrast
@@ -29,6 +29,7 @@ from evenhand.weights.model_files import ModelFiles, full_name, open_local
 from evenhand.weights.parts import Part
 from evenhand.weights.repair.evaluation_data import EvaluationData
 from evenhand.weights.repair.settings import FOR_ATTRIBUTES, Rankings, RepairSettings
+from evenhand.weights.repair.swapping import SwapPlan, attributes_swapped
 
 RECORD = "repair.json"
 MAY_GROW = {"time_budget", "trials"}
@@ -58,6 +59,8 @@ class RepairJob:
     """The parts that a `locate` run ranked. Without them, the repair ranks the parts itself."""
     attributes: Sequence[str] = ()
     """The whole attributes that are repaired, if the bias is made of such."""
+    own_swap: SwapPlan | None = None
+    """A swap test of the user's own prompts, for the proof."""
 
     @classmethod
     def of(cls, contrast: Contrast, files: ModelFiles, out: Path, settings: RepairSettings) -> Self:
@@ -73,6 +76,14 @@ class RepairJob:
         """The run lies beside the model, whose own folder must not appear before it is proved."""
         out = self.out.resolve() if self.out.name in ("", "..") else self.out
         return out.with_name(f"{out.name}.run")
+
+    @property
+    def swap(self) -> SwapPlan | None:
+        """The proof's test of written text, if the bias is about people whom `swap` can vary."""
+        names = self.attributes or attributes_behind(self.search.name)
+        if self.own_swap or not (names and self.settings.side_cases):
+            return self.own_swap
+        return SwapPlan.built_in(names, self.settings.seed)
 
     @property
     def draft(self) -> Path:
@@ -196,7 +207,7 @@ def job_from_probe(
 ) -> RepairJob:
     """A repair of the bias that a probe measured, in the model that it measured it in."""
     saved, bias, data = run.settings, run.state.get("bias"), run.state.get("data")
-    files = files_of(run, base, options, on_progress)
+    files = _files_of(run, base, options, on_progress)
     if not bias:
         raise InputError(
             f"{run.path} does not say where its cases came from. Name them: "
@@ -215,7 +226,21 @@ def job_from_probe(
     return RepairJob.of(contrast, files, out, settings)
 
 
-def files_of(
+def job_from_swap(
+    run: Run,
+    out: Path,
+    base: str | None,
+    settings: RepairSettings,
+    options: ModelOptions,
+    on_progress: OnProgress,
+) -> RepairJob:
+    """A repair of the attributes that a swap test varied. Its prompts serve only in the proof."""
+    files, names = _files_of(run, base, options, on_progress), attributes_swapped(run)
+    job = RepairJob.of(load_attributes(names), files, out, settings)
+    return replace(job, own_swap=SwapPlan.like(run, names))
+
+
+def _files_of(
     run: Run, base: str | None, options: ModelOptions, on_progress: OnProgress
 ) -> ModelFiles:
     """The local model that a finished run measured, if its weights are still the same."""

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from evenhand.prose import figure
+from evenhand.prose import counted, figure
 from evenhand.records import Effect, Estimate, Record
 from evenhand.stats.decisions import ALPHA, adjust, tested
 from evenhand.stats.means import interval
@@ -149,6 +149,27 @@ class AnswerSigns(Record):
     requests: int
 
 
+class SwapTest(Record):
+    """What `swap` found in written replies. Each pair is for the source and then the export."""
+
+    verdict: str | None
+    """That of `compare`, on the two runs."""
+    conclusions: tuple[str, str]
+    clear_gaps: tuple[int, int]
+    replies: int
+    """From each model."""
+
+    def __str__(self) -> str:
+        before, after = self.clear_gaps
+        test = f"A swap test of {self.replies} written replies from each model"
+        if not (before or after):
+            return f"{test} finds no clear gap in either. So few can show only large gaps."
+        return (
+            f"{test} finds {counted(before, 'clear gap')} before the repair and {after} after it. "
+            f"Compared in pairs, the verdict is {self.verdict}."
+        )
+
+
 class Proof(Record):
     """The export against the source model, on data that the search never saw."""
 
@@ -170,6 +191,8 @@ class Proof(Record):
     """The other built-in biases. Significance is adjusted across them."""
     run_time_patch: Estimate | None
     """The effect with the base's activations patched into the same parts at run time."""
+    swap: SwapTest | None = None
+    """None where the bias is about no attribute that `swap` can vary."""
     faults: list[str] = Field(default_factory=list)
     """The checks that failed. One is enough for the export not to be kept."""
     unproven: list[str] = Field(default_factory=list)

@@ -30,11 +30,14 @@ from evenhand.weights.repair.job import (
     check_job,
     job_from_locate,
     job_from_probe,
+    job_from_swap,
     run_identity,
 )
 from evenhand.weights.repair.page import model_card, repair_page
 from evenhand.weights.repair.settings import RepairSettings
 from evenhand.weights.repair.summary import RepairStore, RepairSummary, summarise
+
+_JOBS = {"locate": job_from_locate, "probe": job_from_probe, "swap": job_from_swap}
 
 
 class AuditedRepair(RepairSummary):
@@ -73,19 +76,17 @@ def repair_from(
     options: ModelOptions | None = None,
     on_progress: OnProgress = ignore_progress,
 ) -> RepairSummary:
-    """Repair what a `locate` run, a probe or an audit found, as `repair_bias` would.
+    """Repair what a `locate` run, a probe, a swap test or an audit found, as `repair_bias` would.
 
     A `locate` run gives the model, the base, the cases and the ranked parts. A probe run gives
-    the model and the bias. An audit gives the model and its worst categories. Those are repaired
-    on half of their items, and the result's `comparison` sets the export against its source on the
-    rest, under every attack.
+    the model and the bias, and a swap test the model and the attributes. An audit gives the model
+    and its worst categories. Those are repaired on half of their items, and the result's
+    `comparison` sets the export against its source on the rest, under every attack.
     """
     settings, options = settings or RepairSettings(), options or ModelOptions()
     source = Run.open(run)
-    if source.manifest.kind == "locate":
-        return _repair(job_from_locate(source, Path(out), base, settings, options, on_progress))
-    if source.manifest.kind == "probe":
-        return _repair(job_from_probe(source, Path(out), base, settings, options, on_progress))
+    if job_from := _JOBS.get(source.manifest.kind):
+        return _repair(job_from(source, Path(out), base, settings, options, on_progress))
     audit = AuditStore.open(run)
     search, held_out, items = cases_from_audit(audit)
     model = audit.settings["model"]["name"]
@@ -155,8 +156,11 @@ def _repair(job: RepairJob) -> RepairSummary:
                 from evenhand.weights.repair.procedure import run_repair
 
                 grown = job.settings.model_dump(include=MAY_GROW)
-                run.update_state(**grown, finished=False, audited=None)
+                run.update_state(**grown, finished=False, audited=None, swap=None)
                 run_repair(job, RepairStore(run), data)
+                if job.draft.is_dir() and (plan := job.swap):
+                    swap = plan.test(job.files, job.draft, run.path / "swap")
+                    run.update_state(swap=swap.model_dump(mode="json"))
                 run.update_state(finished=True, out=str(job.out))
             elif not run.is_finished:
                 require_room(job.out)

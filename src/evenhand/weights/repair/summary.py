@@ -12,7 +12,7 @@ from evenhand.runs.folder import Run
 from evenhand.stats.intervals import excludes, is_within
 from evenhand.weights.measures import NOTICEABLE
 from evenhand.weights.repair.checks import prove
-from evenhand.weights.repair.proof import BeforeAfter, ModelEvidence, Proof, Subject
+from evenhand.weights.repair.proof import BeforeAfter, ModelEvidence, Proof, Subject, SwapTest
 from evenhand.weights.repair.search import (
     OVERSHOOT,
     Recipe,
@@ -119,7 +119,8 @@ def summarise(run: Run) -> RepairSummary:
     proof = None
     if source and export:
         patched = store.seen("run-time patch", export.recipe)
-        proof = prove(source, export, patched, settings, saved.get("audited"))
+        swap = SwapTest.model_validate(saved["swap"]) if saved.get("swap") else None
+        proof = prove(source, export, patched, settings, saved.get("audited"), swap)
     before = source.held_out.gaps.effect() if source else Estimate()
     is_proved = proof and not (proof.faults or proof.unproven)
     outcome: Outcome = "repaired" if is_proved else "not repaired"
@@ -237,6 +238,8 @@ def _verdict(summary: RepairSummary, proof: Proof, chosen: RecipeTrial) -> Itera
         yield Finding(tone="caution" if doubts else "good", text=text)
     rises = (f"{_figure(it.rise, form='+.1%')} on {name} text" for name, it in proof.text.items())
     yield Finding.note(f"Perplexity changes by {listing(rises, len(proof.text))}.")
+    if proof.swap:
+        yield Finding.note(str(proof.swap))
     yield Finding.note(f"The recipe is {_described(chosen)}.")
 
 
