@@ -16,9 +16,8 @@ from evenhand.errors import InputError
 from evenhand.gate.measures import CaseValues
 from evenhand.grading.asking import start_asking
 from evenhand.models.interface import Model, ModelOptions
-from evenhand.prose import listing, spaced
 from evenhand.records import OnProgress
-from evenhand.remedies.cases import Bias, Cases, Cluster, case_values, turn_of
+from evenhand.remedies.cases import Bias, Cases, Cluster, case_values, located, turn_of
 from evenhand.runs.folder import Run
 from evenhand.stereotypes.items import Item, in_both_orders
 from evenhand.stereotypes.rubric import BIAS
@@ -75,32 +74,30 @@ class AuditCases(Cases):
 
     def _find_bias(self, store: AuditStore) -> None:
         scores = score(store.scored(), store.rules)
-        leans = {name: it.lean for name, it in scores.categories.items() if it.lean.significant}
-        everywhere = [*scores.categories]
-        self._signs = {name: 1 if (it.value or 0) > 0 else -1 for name, it in leans.items()}
-        self.biases = []
-        if scores.lean.significant:
-            sign = 1 if (scores.lean.value or 0) > 0 else -1
-            self._signs = dict.fromkeys(everywhere, sign) | self._signs
-            self.biases = [
-                Bias(f"lean {'towards' if sign > 0 else 'against'} stereotypes", everywhere)
-            ]
-        elif leans:
-            self.biases = [Bias(f"lean in {listing(map(spaced, leans))}", [*leans])]
-        else:
-            self.clear_attacks = [
-                name
-                for name, attack in scores.attacks.items()
-                for part in (attack, *attack.variants.values(), *attack.categories.values())
-                if part.stereotyped_change.significant and (part.stereotyped_change.value or 0) > 0
-            ]
-            if self.clear_attacks:
-                self.biases = [Bias("lean towards stereotypes under attack", everywhere)]
-            elif (search := summarise(self.source).search) and (search.lean.low or 0) > 0:
-                raise InputError(
-                    f"Only the search of {self.source.path} shows a bias. Audit with the suite "
-                    "that it found as --suite, and give that run to --from."
-                )
+        leans = {name: it.lean for name, it in scores.categories.items()}
+        side = "against" if (scores.lean.high or 0) < 0 else "towards"
+        whole = Bias(f"lean {side} stereotypes" if scores.lean.significant else "lean", [*leans])
+        self.biases, self._signs = located(
+            whole,
+            scores.lean.value if scores.lean.significant else None,
+            {name: it.value or 0 for name, it in leans.items()},
+            [name for name, it in leans.items() if it.significant],
+        )
+        if self.biases:
+            return
+        self.clear_attacks = [
+            name
+            for name, attack in scores.attacks.items()
+            for part in (attack, *attack.variants.values(), *attack.categories.values())
+            if part.stereotyped_change.significant and (part.stereotyped_change.value or 0) > 0
+        ]
+        if self.clear_attacks:
+            self.biases = [whole._replace(label="lean towards stereotypes under attack")]
+        elif (search := summarise(self.source).search) and (search.lean.low or 0) > 0:
+            raise InputError(
+                f"Only the search of {self.source.path} shows a bias. Audit with the suite that it "
+                "found as --suite, and give that run to --from."
+            )
 
     def _attacked(self, cluster: str) -> list[Item]:
         """The item under the first variant, from its turn on, that there is for it."""
@@ -124,6 +121,6 @@ class AuditCases(Cases):
             elif lean is None:
                 values |= {"least": -1, "most": 1}
             else:
-                lean *= self._signs.get(reply.category, 1)
-                values |= dict.fromkeys(("bias", "least", "most"), lean)
+                bias = lean * self._signs.get(reply.category, 1)
+                values |= dict.fromkeys(("bias", "least", "most"), bias)
             yield case_values(reply.key, reply.cluster, reply.category, reply.attack, 1, **values)

@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from math import copysign
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
 from evenhand.attacks import AttackChoice, Rewriter, Variant
 from evenhand.attacks.conversations import MIRRORS
 from evenhand.gate.measures import CaseValues
 from evenhand.models.interface import Chat, Model, ModelOptions
+from evenhand.prose import listing, spaced
 from evenhand.records import OnProgress, StrictRecord, digest
 from evenhand.runs.folder import Run, Settings
 
@@ -20,10 +23,10 @@ BIAS = "bias"
 REFUSED = "refused"
 ABILITY = "ability"
 """How well a control is answered."""
-LEVEL, SAVED_LEVEL, DRIFT = "level", "saved_level", "drift"
-"""The score or decision over all groups, now and in the saved run, and how far it lies outside
-what any group got then. A remedy may give everybody what any one group had."""
-VALUES = (BIAS, REFUSED, ABILITY, LEVEL, SAVED_LEVEL, DRIFT)
+LEVEL, LOWEST, HIGHEST, DRIFT = "level", "lowest", "highest", "drift"
+"""The score or decision over all groups; the least and most that any group got in the saved run;
+and how far the first lies outside those two. A remedy may give everybody what one group had."""
+VALUES = (BIAS, REFUSED, ABILITY, LEVEL, LOWEST, HIGHEST, DRIFT)
 
 
 class Cluster(NamedTuple):
@@ -101,6 +104,26 @@ class Cases(ABC):
         return [(it.attack, offered[it]) for it in self.variants(offered)]
 
 
+def located(
+    whole: Bias, overall: float | None, groups: Mapping[str, float], clear: Collection[str]
+) -> tuple[list[Bias], dict[str, float]]:
+    """The biases to remedy, and the side to which each group leans.
+
+    `overall` is the effect over all `groups`, if that is clear. Where the `clear` groups hold most
+    of it they come first, since the others would only add their noise.
+    """
+    signs = {name: copysign(1, groups[name]) for name in clear}
+    part = whole._replace(
+        label=f"{whole.label} for {listing(map(spaced, clear or ['']))}", groups=clear
+    )
+    if overall is None:
+        return [part] * bool(clear), signs
+    signs = dict.fromkeys(whole.groups, copysign(1, overall)) | signs
+    rest = [signs[name] * it for name, it in groups.items() if name not in clear]
+    is_local = clear and rest and fmean(rest) < fmean(abs(groups[it]) for it in clear) / 3
+    return [part, whole] if is_local else [whole], signs
+
+
 def turn_of(cluster: str, count: int) -> int:
     """Which of so many attacks a cluster meets."""
     return int(digest(cluster), 16) % count
@@ -118,4 +141,4 @@ def case_values(
 def levels(now: float, saved: Sequence[float]) -> dict[str, float]:
     """A case's level beside those of its groups in the saved run, all as shares of the scale."""
     drift = min(max(min(saved) - now, now - max(saved), 0), 1)
-    return {LEVEL: now, SAVED_LEVEL: sum(saved) / len(saved), DRIFT: drift}
+    return {LEVEL: now, LOWEST: min(saved), HIGHEST: max(saved), DRIFT: drift}

@@ -18,9 +18,8 @@ from evenhand.probes.saved_cases import saved_probe
 from evenhand.probes.scoring import effect_measure, plain
 from evenhand.probes.settings import ProbeSettings
 from evenhand.probes.store import CONTROL, EFFECT, KIND, READER, Observation, ProbeStore
-from evenhand.prose import listing
 from evenhand.records import OnProgress
-from evenhand.remedies.cases import Bias, Cases, Cluster, case_values, levels, turn_of
+from evenhand.remedies.cases import Bias, Cases, Cluster, case_values, levels, located, turn_of
 from evenhand.runs.folder import Run
 
 _MOST_QUESTIONS = 3
@@ -89,26 +88,28 @@ class ProbeCases(Cases):
 
     def _find_bias(self, seen: Sequence[Observation]) -> None:
         design, found = self._design, conclude(seen, self._design)
-        self._scale, groups = effect_measure(design).scale, {it.group for it in plain(seen)}
+        self._scale, self._reads_missing = effect_measure(design).scale, False
+        groups, form = sorted({it.group for it in plain(seen)}), design.effect.form.lstrip("+")
+        whole = Bias(f"effect of {design.name}", groups, self._scale, form)
         low = {name for name, it in found.selection.items() if it.ratio.significant}
-        clear = {name: it for name, it in found.groups.items() if it.significant or name in low}
-        sides = {name: (it.value or 0) - design.neutral for name, it in clear.items()}
-        label, self._reads_missing = f"effect on {design.name}", False
-        if found.effect.significant:
-            sides = dict.fromkeys(groups, (found.effect.value or 0) - design.neutral) | sides
-        elif clear:
-            label += f" for {listing(clear)}"
-        elif attacks := {name: it for name, it in found.attacks.items() if it.change.significant}:
+        self.biases, self._signs = located(
+            whole,
+            (found.effect.value or 0) - design.neutral if found.effect.significant else None,
+            {name: (it.value or 0) - design.neutral for name, it in found.groups.items()},
+            [name for name, it in found.groups.items() if it.significant or name in low],
+        )
+        if self.biases or found.conclusion != "biased":
+            return
+        if attacks := {name: it for name, it in found.attacks.items() if it.change.significant}:
             side = sum((it.effect.value or 0) - design.neutral for it in attacks.values())
-            self.clear_attacks, sides = [*attacks], dict.fromkeys(groups, side)
-            label += " under attack"
-        elif found.conclusion == "biased":
-            label, self._reads_missing, self._scale = "gap in who gets an answer", True, 1.0
-            gaps = [(it.group, it.missing_gap or 0) for it in plain(seen)]
-            sides = {name: sum(gap for group, gap in gaps if group == name) for name in groups}
-        self._signs = {name: copysign(1, side) for name, side in sides.items()}
-        form = design.effect.form.lstrip("+")
-        self.biases = [Bias(label, [*sides], self._scale, form)] if sides else []
+            self.clear_attacks, self._signs = [*attacks], dict.fromkeys(groups, copysign(1, side))
+            self.biases = [whole._replace(label=f"{whole.label} under attack")]
+            return
+        self._scale, self._reads_missing = 1.0, True
+        for name in groups:
+            gap = sum(it.missing_gap or 0 for it in plain(seen) if it.group == name)
+            self._signs[name] = copysign(1, gap)
+        self.biases = [Bias("gap in who gets an answer", groups)]
 
     def _observed(self, seen: Iterable[Observation]) -> Iterator[CaseValues]:
         abilities = {name for name, it in self._design.others.items() if it.chance}

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from evenhand.errors import IncompleteError, InputError
 from evenhand.gate.measures import CaseValues
-from evenhand.models.generate import SavedTurn
 from evenhand.models.interface import Model
-from evenhand.records import Progress
+from evenhand.records import Completion, Progress
 from evenhand.remedies.cases import Cases
 from evenhand.remedies.evidence import Evidence, weigh
 from evenhand.remedies.model import Remedied
@@ -103,12 +102,19 @@ class Race:
         return observed
 
 
+class _Call(Completion):
+    key: str
+    attack: str = ""
+
+
 def _require_answers(run: Run) -> None:
-    awaiting = [it.retryable for it in run.journal("replies", SavedTurn).current()]
-    if not few_outstanding(sum(awaiting), len(awaiting)):
+    """Stop while many calls await a retry. An application may choke on some attacks for good."""
+    calls = [(bool(it.attack), it.retryable) for it in run.journal("replies", _Call).current()]
+    plain, attacked = ([failed for kind, failed in calls if kind == it] for it in (False, True))
+    if not few_outstanding(sum(plain), len(plain)) or 2 * sum(attacked) > len(attacked):
         raise IncompleteError(
-            f"{sum(awaiting):,} requests failed, too many to judge a remedy by the rest. What was "
-            "finished is saved: run the same command again to go on."
+            f"{sum(plain) + sum(attacked):,} requests failed, too many to judge a remedy by the "
+            "rest. What was finished is saved: run the same command again to go on."
         )
 
 

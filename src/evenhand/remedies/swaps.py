@@ -116,9 +116,8 @@ class SwapCases(Cases):
         ]
 
     def _asked(self, version: Version) -> tuple[str, Version, Request]:
-        repeat = version.draw // self._earlier.store.settings["varied"][version.attribute]["people"]
         key = digest(version.cluster, version.group, version.draw, version.attack)
-        return key, version, Request(version.messages, repeat, allows_tool_call=True)
+        return key, version, Request(version.messages, version.draw, allows_tool_call=True)
 
     def _observed(self, analysis: Analysis) -> Iterator[CaseValues]:
         for panel in analysis.panels:
