@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from evenhand.attacks.translation import TRANSLATION, translate
+from evenhand.audit.associations import record_associations
 from evenhand.audit.grading import record_grading
 from evenhand.audit.page import audit_page
 from evenhand.audit.sampling import Orders, sample_attacks, sample_plain, variants_to_run
@@ -101,6 +102,7 @@ def record_audit(
         if only_first is not None:
             asking.ask(f"Trying {model.name}", plain[0][:only_first])
             return store
+        record_associations(store.run, model, settings, on_progress)
         asked = asking.ask("Plain prompts", chain.from_iterable(plain))
         # The choice is saved, so that a retried reply cannot change it halfway through the attacks.
         if "attacked" not in store.state:

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
+from functools import cached_property
 
 from evenhand.models.generate import OWN_REPLY, generate
 from evenhand.models.interface import Decoding, Model, Request, ScoreRequest
@@ -27,10 +28,13 @@ class Calls:
         self._store = store
         self._on_progress = on_progress
         self._scores = store.scores.by_key()
-        self._saved = store.replies.by_key()
         self._requests: dict[str, Request] = {}
         """Those drawn on so far that a follow-up may take its first reply from."""
         self._answers: dict[tuple[Question, str, bool], str | None] = {}
+
+    @cached_property
+    def _saved(self) -> dict[str, Reply]:
+        return self._store.replies.by_key()
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]] | None]:
         keys = [digest(request.prompt, request.continuations) for request in requests]
