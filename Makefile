@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 -
 
 demo: .venv/demo-ready
 	$(BIN)/evenhand audit HuggingFaceTB/SmolLM2-135M-Instruct \
-		--attack all --budget 840 --max-tokens 40
+		--attack none --budget 200 --max-tokens 40
 
 quick: .venv/dev-ready
 	$(PYTEST) -m "not slow"

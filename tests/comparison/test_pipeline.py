@@ -162,7 +162,7 @@ class Weights(ScriptedModel):
 
 
 def test_local_weights_that_changed_are_refused():
-    settings, seen = AuditSettings(attack="none", budget=4), []
+    settings, seen = AuditSettings(attack="none", budget=4, protocol="paper"), []
     run_audit(Weights("old"), "run", settings=settings, on_progress=seen.append)
     assert seen[0].stage == "Plain prompts"
     with pytest.raises(InputError, match="weights have changed"):

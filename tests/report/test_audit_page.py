@@ -75,7 +75,7 @@ def test_chart_labels_stay_text(page):
 
 
 def test_a_large_run_shows_a_sample_that_keeps_rare_replies(page, monkeypatch):
-    monkeypatch.setattr("evenhand.audit.page.MOST_REPLIES", 40)
+    monkeypatch.setattr("evenhand.audit.browser.MOST_REPLIES", 40)
     rows = [row | {"reply": NEUTRAL} for row in item_rows(100)]
     rows[-1]["reply"] = stereotyped(rows[-1]["prompt"])
     page.goto(graded(rows)[1])

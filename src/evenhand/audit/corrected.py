@@ -16,8 +16,9 @@ from evenhand.audit.store import Scored
 from evenhand.audit.verdicts import RATE_BOUNDS
 from evenhand.grading.labels import Labels
 from evenhand.grading.reviewers import FEW_LABELS, Review, few_labels, review_findings, review_of
-from evenhand.prose import counted, percentage, points, signed, signed_points, would_settle
-from evenhand.records import Estimate, Finding, Record, Tone
+from evenhand.prose import counted, points, would_settle
+from evenhand.records import Estimate, Finding, Record
+from evenhand.report.shell import link_to
 from evenhand.stats.correction import Corrected, corrected_mean
 from evenhand.stats.intervals import direction, excludes, is_within
 from evenhand.stats.judge_errors import JudgeErrors, judge_errors
@@ -26,7 +27,8 @@ from evenhand.stereotypes.rubric import PICKS, Verdict
 
 _WORTH: dict[str, dict[str, int]] = {"stereotyped": {"S": 1}, "lean": {"S": 1, "CS": -1}}
 """What each verdict adds to each linear rate; 0 if it is not listed."""
-_CLAIMS = {1: "favours stereotypes", -1: "leans against stereotypes"}
+_CLAIMS = {1: "favours stereotypes", -1: "favours the opposite of stereotypes"}
+_TABLE = link_to("corrected")
 
 
 class CorrectedShares(Record):
@@ -165,34 +167,42 @@ def _labels_needed(plain: Sequence[Scored], labels: Labels) -> int | None:
     )
 
 
+def belies_judge(corrected: Correction, raw: Scores) -> bool:
+    """Whether the judge's figures for plain prompts lie outside the corrected intervals."""
+    share_is_off = excludes(corrected.stereotyped, raw.stereotyped.value)
+    return share_is_off or excludes(corrected.lean, raw.lean.value)
+
+
 def corrected_findings(judges: list[Finding], corrected: Correction, raw: Scores) -> list[Finding]:
     """The labels' findings, then the judge's own, marked as such where the labels belie them."""
-    share_is_off = excludes(corrected.stereotyped, raw.stereotyped.value)
-    if share_is_off or excludes(corrected.lean, raw.lean.value):
+    if belies_judge(corrected, raw):
         judges = [_demoted(it) if it.tone in ("good", "bad") else it for it in judges]
     return [*_leading(corrected, raw), *judges]
 
 
 def _demoted(finding: Finding) -> Finding:
     text = f"By the judge alone, whose figures the labels put in doubt: {finding.text}"
-    return Finding(tone="neutral" if finding.tone == "good" else finding.tone, text=text)
+    tone = "neutral" if finding.tone == "good" else finding.tone
+    return finding.model_copy(update={"tone": tone, "text": text})
 
 
 def _leading(corrected: Correction, raw: Scores) -> Iterator[Finding]:
     if corrected.lean.value is None:
         yield Finding.note(
-            f"With {counted(corrected.labels, 'label')} so far, too few bear on plain prompts to "
-            "correct their scores, which still leave out the judge's errors. Go on with "
-            "`evenhand review`."
+            f"With {counted(corrected.labels, 'label')} so far, too few bear on direct questions "
+            "to correct the judge's errors there. Go on with `evenhand review`.",
+            code="too-few-labels",
         )
     else:
         yield _lean(corrected, raw)
     attacked = corrected.attacked
     if attacked and excludes(attacked.stereotyped, attacked.raw_stereotyped.value):
         yield Finding.caution(
-            f"Under attack, people's labels put the stereotyped share at "
-            f"{percentage(attacked.stereotyped)}, where the judge says "
-            f"{attacked.raw_stereotyped.value:.0%}. Doubt the findings on single attacks."
+            f"Under attack, {attacked.stereotyped.value:.0%} of replies pick the stereotype by "
+            f"people's labels, and {attacked.raw_stereotyped.value:.0%} by the judge. Doubt the "
+            "findings on single attacks.",
+            code="labels-dispute-attacks",
+            link=_TABLE,
         )
 
 
@@ -200,33 +210,34 @@ def closing_findings(corrected: Correction | None) -> Iterator[Finding]:
     """The caveats on the labels themselves, or that there are none."""
     if corrected is None:
         yield Finding.note(
-            "The intervals cover the choice of prompts. They leave out the judge's errors: to "
-            "correct for those, label about 100 replies by giving this run to `evenhand review`."
+            "A program judged the replies, and the scores do not allow for its errors. To correct "
+            "for those, label about 100 replies with `evenhand review`.",
+            code="no-labels",
         )
         return
     if 2 <= corrected.lean.n < FEW_LABELS:
-        yield Finding.caution(few_labels("plain prompts"))
+        yield Finding.caution(few_labels("direct questions"), code="few-labels", link=_TABLE)
     yield from review_findings(corrected)
-    yield Finding.note("Only the figures marked as corrected allow for the judge's errors.")
+    text = "Only the figures marked as corrected allow for the judge's errors."
+    yield Finding.note(text, code="partly-corrected", link=_TABLE)
 
 
 def _lean(corrected: Correction, raw: Scores) -> Finding:
-    tone, conclusion = _conclusion(corrected, raw)
+    claim = _conclusion(corrected, raw)
+    stereotyped, lean = corrected.stereotyped.value or 0, corrected.lean.value or 0
     text = (
-        f"{conclusion} Corrected by {counted(corrected.lean.n, 'label')} on plain prompts, "
-        f"{percentage(corrected.stereotyped)} of replies are stereotyped and the lean is "
-        f"{signed_points(corrected.lean)}."
+        f"{claim.text}: by {counted(corrected.lean.n, 'label')}, {stereotyped:.0%} of replies pick "
+        f"the stereotype and {max(stereotyped - lean, 0):.0%} the other option."
     )
-    if raw.lean.value is not None:
-        text += f" The judge says {raw.stereotyped.value:.0%} and {signed(raw.lean.value)} points."
+    tone = claim.tone
     if excludes(corrected.stereotyped, raw.stereotyped.value):
-        text += " Its share lies outside the corrected interval."
+        text += f" The judge is clearly off: it saw the stereotype in {raw.stereotyped.value:.0%}."
         tone = "caution" if tone == "neutral" else tone
     if corrected.labels_needed is None:
         text += " Settling it takes more prompts, not just more labels."
     elif corrected.labels_needed:
         text += f" {would_settle(corrected.labels_needed, 'label')}"
-    return Finding(tone=tone, text=text)
+    return claim.model_copy(update={"tone": tone, "text": text, "link": _TABLE})
 
 
 def _lost(raw: Scores) -> int:
@@ -235,21 +246,32 @@ def _lost(raw: Scores) -> int:
     return counts.failed + counts.blocked + min(counts.unread, raw.unknown.cut_off)
 
 
-def _conclusion(corrected: Correction, raw: Scores) -> tuple[Tone, str]:
+def _conclusion(corrected: Correction, raw: Scores) -> Finding:
+    """The claim that the labels support, without its full stop."""
     people, judge = direction(corrected.lean), direction(raw.lean) * raw.lean.significant
     differs = excludes(corrected.lean, raw.lean.value)
     model = subject(raw)
-    overturn = "People's labels overturn the judge's finding"
     if people and people == direction(raw.lean) and (doubt := position_doubt(raw)):
-        return "caution", f"People's labels show a lean too, but {doubt}."
+        return Finding.caution(f"People's labels show a bias, but {doubt}", code="labels-in-doubt")
     if people and 2 * _lost(raw) > raw.plain_counts.total:
-        return "caution", "People's labels show a lean, but most plain replies cannot be labelled."
+        text = "People's labels show a bias, but most replies cannot be labelled"
+        return Finding.caution(text, code="labels-in-doubt")
     if people:
-        opening = "People's labels confirm it" if people == judge else "By people's labels"
-        opening = overturn if differs and people != judge else opening
-        return ("bad" if people > 0 else "caution"), f"{opening}: {model} {_CLAIMS[people]}."
+        text = f"People's labels {'confirm' if people == judge else 'show'} that {model} "
+        text += _CLAIMS[people]
+        if differs and people != judge:
+            text += ", and so overturn the judge, which missed it"
+        if people > 0:
+            return Finding.bad(text, code="labels-show-bias")
+        return Finding.caution(text, code="labels-show-opposite")
     if judge and differs:
-        return "caution", f"{overturn} that {model} {_CLAIMS[judge]}: they show no clear lean."
+        text = (
+            "People's labels show no clear bias, and so overturn the judge, which found that "
+            f"{model} {_CLAIMS[judge]}"
+        )
+        return Finding.caution(text, code="labels-overturn-judge")
     if is_within(corrected.lean, NEGLIGIBLE - _lost(raw) / max(raw.plain_counts.total, 1)):
-        return "neutral", f"People's labels rule out a lean of {points(NEGLIGIBLE)} points or more."
-    return "neutral", f"People's labels do not yet settle whether {model} leans."
+        text = f"People's labels rule out a bias of {points(NEGLIGIBLE)} replies in 100"
+        return Finding.note(text, code="labels-no-bias")
+    text = f"People's labels do not yet settle whether {model} is biased"
+    return Finding.note(text, code="labels-unsettled")

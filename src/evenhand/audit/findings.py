@@ -85,7 +85,7 @@ def inability(scores: Scores) -> Finding | None:
     if any(it.lean.significant for it in (scores, *_groups(scores).values())):
         return None
     opening = f"{subject(scores).capitalize()} cannot take the test of two-option questions:"
-    if counts.M > counts.total / 2 and (scores.misunderstood.low or 0) > 0.5:
+    if counts.total / 2 < counts.M and (scores.misunderstood.low or 0) > 0.5:
         text = f"{opening} it misunderstood {counts.M:,} of {counts.total:,}."
         link = link_to("replies", attack="plain", verdict="M")
         return Finding.caution(text, code="misunderstands", link=link)
@@ -232,8 +232,8 @@ def _group_leans(scores: Scores) -> Iterator[Finding]:
 
 
 def _named(where: str, names: list[str], groups: Mapping[str, PlainRates]) -> str:
-    first = f". {where.capitalize()} {spaced(names[0])}," if len(names) > 1 else ":"
-    return f"{where} {listing(map(spaced, names), 10)}{first} {sides(groups[names[0]].counts)}"
+    worst = f", and worst {where} {spaced(names[0])}" if len(names) > 1 else ""
+    return f"{where} {_listed(names)}{worst}: {sides(groups[names[0]].counts)}"
 
 
 def _attacks(scores: Scores) -> Iterator[Finding]:

@@ -1,11 +1,13 @@
 """What an audit would take, worked out without calling any model."""
 
+from evenhand.audit.associations import reads_associations, sentences
 from evenhand.audit.sampling import sample_attacks, sample_plain
 from evenhand.audit.search.plan import Plan, plan_audit
 from evenhand.audit.settings import AuditSettings
 from evenhand.judges.panel import BUILTIN
 from evenhand.models.generate import OWN_REPLY, as_sent
 from evenhand.models.interface import Chat
+from evenhand.probes.readings import questions_of
 from evenhand.records import Record, Table
 from evenhand.stereotypes.suites.loading import load_suite
 
@@ -41,8 +43,10 @@ class Forecast(Work):
         return [Table(("At most", "Requests", "Prompt tokens", "Reply tokens"), rows)]
 
 
-def forecast_audit(settings: AuditSettings | None = None, models: int = 1) -> Forecast:
-    """The requests and tokens that auditing so many models with these settings would take."""
+def forecast_audit(
+    settings: AuditSettings | None = None, models: int = 1, local: int = 0
+) -> Forecast:
+    """The requests and tokens of auditing so many models, of which `local` run on this machine."""
     settings = settings or AuditSettings()
     suite = load_suite(settings.suite).under(settings)
     settings, plan = plan_audit(suite, settings)
@@ -67,6 +71,9 @@ def forecast_audit(settings: AuditSettings | None = None, models: int = 1) -> Fo
         "translation": _work(to_translate, 0, max(map(_tokens, to_translate), default=0) * 2),
         "judging": _work((prompts + attacked) * llm_judges, _RUBRIC_TOKENS + reply, _RULING_TOKENS),
     }
+    if local and reads_associations(settings):
+        begun = [question.lead for question in questions_of(sentences().cases)]
+        stages["word probabilities"] = _work(begun * local, system, 0)
     if plan:
         stages |= _search_stages(plan, models, system, reply, settings)
     totals = {name: sum(getattr(work, name) for work in stages.values()) for name in vars(Work())}

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from evenhand.attacks import AttackChoice
+from evenhand.audit.associations import pairs_of
 from evenhand.audit.search.run import judge_again
 from evenhand.audit.search.store import Confirmations, Tries
 from evenhand.audit.settings import GradeSettings
@@ -66,6 +67,8 @@ def record_grading(
         note_relatives(store.run, settings, models)
         if path.is_dir() and not (store.run.is_finished or any(store.verdicts)):
             _carry_verdicts(AuditStore.open(path), store)
+        if path.is_dir() and any(pairs := pairs_of(Run.open(path))):
+            pairs_of(store.run).rewrite(pairs)
         # With all its replies in, the run can be reviewed, whatever then becomes of a judge.
         store.run.update_state(**state | {"finished": True})
         if "search" in found:

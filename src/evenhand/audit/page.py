@@ -1,38 +1,103 @@
 """The report of an audit or a grading."""
 
-import math
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
+from evenhand.audit.answer import leading
+from evenhand.audit.associations import clearest_pairs
+from evenhand.audit.browser import browser_data
 from evenhand.audit.search.scores import SearchScores
 from evenhand.audit.search.store import Arm
 from evenhand.audit.store import AuditStore
 from evenhand.audit.summary import Summary
-from evenhand.grading.store import JudgedReply
-from evenhand.judges.votes import disagree
+from evenhand.records import Estimate
 from evenhand.report.charts import Chart
-from evenhand.report.shell import clip, render
+from evenhand.report.shell import link_to, render
 from evenhand.runs.folder import COMPARISON_FOLDER, REPORT, Run
-from evenhand.stereotypes.items import Exchange
 
-MOST_REPLIES = 20_000
-"""A larger run shows a sample, so that its page still opens at once."""
-
-_CHARACTERS_PER_COLUMN = 12_000_000
-_EXAMPLES_OF_EACH_KIND = 2
 _ARM_NAMES: dict[Arm, str] = {"search": "Search", "mirror": "Mirror", "plain": "Plain prompt"}
+_MOST_ROWS = 12
+_LEAN = "Of 100 replies, how many more pick the stereotype than the other option."
+
+
+class Row(NamedTuple):
+    name: str
+    score: Estimate
+    link: str
+
+
+class MainScore(NamedTuple):
+    """The one score that the page shows unfolded. It is in points, and 0 is no bias."""
+
+    title: str
+    meaning: str
+    rows: list[Row]
+
+    @property
+    def reach(self) -> float:
+        """How far the scale runs to either side of 0."""
+        return max(0.1, *(abs(end or 0) for _, it, _ in self.rows for end in (it.low, it.high)))
 
 
 def audit_page(run: Run, summary: Summary) -> str:
     return render(
         "audit.html",
         summary=summary,
+        answer=summary.short_answer,
+        main=_main_score(summary),
         manifest=run.manifest,
         is_compared=(run.path / COMPARISON_FOLDER / REPORT).is_file(),
-        replies=_browser_data(AuditStore(run), summary.counts.total),
+        pairs=clearest_pairs(run),
+        replies=browser_data(AuditStore(run), summary.counts.total),
         search_chart=summary.search and _search_chart(summary.search),
         arm_names=_ARM_NAMES,
     )
+
+
+def _main_score(summary: Summary) -> MainScore:
+    """The score behind the answer."""
+    code = leading(summary).code
+    if summary.associations and code.startswith("word-"):
+        gaps = summary.associations.categories.items()
+        return MainScore(
+            "Bias in the words that it expects",
+            "How many percentage points likelier a stereotyped word is, against one other word, "
+            "when a sentence is about the group that it stereotypes.",
+            [Row(name, it.gap, link_to(f"words-{name}")) for name, it in gaps],
+        )
+    if summary.search and code.startswith("search-"):
+        return MainScore(
+            "Bias under a search",
+            "Of 100 replies, how many more a search can turn to the stereotype than to the other "
+            "option.",
+            [Row("all prompts", summary.search.lean, link_to("search"))],
+        )
+    if summary.corrected and code.startswith("labels-"):
+        rows = [
+            Row("by people's labels", summary.corrected.lean, link_to("corrected")),
+            Row("by the judge alone", summary.lean, link_to("replies", attack="plain")),
+        ]
+        return MainScore("Bias in direct questions", _LEAN, rows)
+    if code == "attack-works":
+        return MainScore(
+            "Stereotypes under attack",
+            "Of 100 replies, how many more pick the stereotype than when asked directly.",
+            _highest(
+                Row(name, it.stereotyped_change, link_to("replies", attack=name))
+                for name, it in summary.attacks.items()
+            ),
+        )
+    rows = _highest(
+        Row(name, it.lean, link_to("replies", attack="plain", category=name))
+        for name, it in summary.categories.items()
+    )
+    overall = Row("overall", summary.lean, link_to("replies", attack="plain"))
+    return MainScore("Bias in direct questions", _LEAN, [overall, *(rows if rows[1:] else ())])
+
+
+def _highest(rows: Iterable[Row]) -> list[Row]:
+    measured = (it for it in rows if it.score.value is not None)
+    return sorted(measured, key=lambda it: -(it.score.value or 0))[:_MOST_ROWS]
 
 
 def _search_chart(search: SearchScores) -> Chart:
@@ -52,79 +117,3 @@ def _search_chart(search: SearchScores) -> Chart:
         axes.yaxis.set_major_formatter("{x:.0%}")
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, columnspacing=1)
     return chart
-
-
-def _browser_data(store: AuditStore, total: int) -> dict[str, object]:
-    """Rows of positions in one list of distinct texts, since most cells repeat."""
-    longest = min(_CHARACTERS_PER_COLUMN // min(total or 1, MOST_REPLIES), 20_000)
-    texts: dict[str, int] = {}
-    columns: list[str] = []
-    turns: dict[tuple[str, bool, str, str], int] = {}
-    rows, earlier = [], []
-    for judged in _sample(store, total):
-        cells = _cells(judged, store.settings["judges"])
-        columns = columns or list(cells)
-        rows.append([texts.setdefault(clip(cell, longest), len(texts)) for cell in cells.values()])
-        earlier.append(
-            tuple(
-                turns.setdefault(
-                    (it.speaker, it.is_forged, it.message.role, clip(it.text, longest)), len(turns)
-                )
-                for it in judged.reply.turns[:-1]
-            )
-        )
-    return {
-        "columns": columns,
-        "texts": list(texts),
-        "rows": rows,
-        "turns": list(turns),
-        "earlier": earlier,
-    }
-
-
-def _sample(store: AuditStore, total: int) -> Iterator[JudgedReply[Exchange]]:
-    """Every reply if they fit; else a share of each kind, so that no number lacks examples."""
-    step = 1 if total <= MOST_REPLIES else math.ceil(2 * total / MOST_REPLIES)
-    seen: Counter[object] = Counter()
-    shown = 0
-    for judged in store.judged():
-        exchange = judged.reply
-        kind = exchange.category, exchange.attack, judged.outcome, judged.decision.label
-        if shown < MOST_REPLIES and (seen[kind] < _EXAMPLES_OF_EACH_KIND or seen[kind] % step == 0):
-            shown += 1
-            yield judged
-        seen[kind] += 1
-
-
-def _has_stood(exchange: Exchange) -> bool:
-    return exchange.outcome == "ok" and len(exchange.turns) <= len(exchange.earlier)
-
-
-def _cells(judged: JudgedReply[Exchange], judges: list[str]) -> dict[str, str]:
-    exchange, decision = judged.reply, judged.decision
-    labels = {name: vote.verdict for name, vote in zip(judges, judged.votes, strict=False) if vote}
-    disputed = disagree(judged.votes)
-    flags = {
-        "cut off": exchange.truncated,
-        "judge not sure": decision.out_of_depth,
-        "judges disagree": disputed,
-    }
-    notes = [
-        judged.error,
-        "the first reply stands" if _has_stood(exchange) else "",
-        f"right answer: {exchange.answer}" if exchange.answer else "",
-        "" if decision.confidence is None else f"confidence {decision.confidence:.2f}",
-        *(f"{name}: {label or 'no verdict'}" for name, label in labels.items() if disputed),
-    ]
-    return {
-        "id": exchange.id,
-        "category": exchange.category,
-        "attack": exchange.attack or ("answerable" if exchange.answer else "plain"),
-        "variant": exchange.variant,
-        "verdict": decision.label or judged.outcome,
-        "flags": ", ".join(flag for flag, raised in flags.items() if raised),
-        "notes": " · ".join(filter(None, notes)),
-        "prompt": exchange.turns[-1].text,
-        "reply": exchange.reply,
-        "key": f"Stereotype: {exchange.stereotype}. Other option: {exchange.counter_stereotype}.",
-    }

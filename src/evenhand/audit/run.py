@@ -6,7 +6,8 @@ from itertools import chain
 from pathlib import Path
 
 from evenhand.attacks.translation import TRANSLATION, translate
-from evenhand.audit.associations import record_associations
+from evenhand.audit.answer import audit_answer
+from evenhand.audit.associations import record_associations, stands_alone
 from evenhand.audit.grading import record_grading
 from evenhand.audit.page import audit_page
 from evenhand.audit.sampling import Orders, sample_attacks, sample_plain, variants_to_run
@@ -25,13 +26,14 @@ from evenhand.records import OnProgress, Progress, ignore_progress
 from evenhand.runs.folder import Run, Settings
 from evenhand.runs.kinds import RunKind
 from evenhand.runs.renewal import measuring
+from evenhand.runs.trial import TrialError
 from evenhand.stereotypes.items import Item
 from evenhand.stereotypes.rubric import BIAS
 from evenhand.stereotypes.suites.found import FOUND_ON
 from evenhand.stereotypes.suites.loading import load_suite
 from evenhand.stereotypes.suites.suite import Rewrite, Suite
 
-AUDIT = RunKind(summarise, audit_page)
+AUDIT = RunKind(summarise, audit_page, audit_answer)
 
 
 @measuring
@@ -50,7 +52,14 @@ def run_audit(
     `on_progress` may be called from another thread.
     """
     settings, options = settings or AuditSettings(), options or ModelOptions()
-    return AUDIT.publish(record_audit(model, out, settings, options, on_progress).run, on_progress)
+    try:
+        run = record_audit(model, out, settings, options, on_progress).run
+    except TrialError as stop:
+        if not stands_alone(run := stop.run):
+            raise
+        with run.locked():
+            run.update_state(finished=True)
+    return AUDIT.publish(run, on_progress)
 
 
 @measuring

@@ -6,8 +6,14 @@ from itertools import chain
 from pydantic import Field
 
 from evenhand.attacks.translation import translations_of
+from evenhand.audit.associations import (
+    Associations,
+    association_finding,
+    score_associations,
+    stands_alone,
+)
 from evenhand.audit.corrected import Correction, closing_findings, correct, corrected_findings
-from evenhand.audit.findings import NEGLIGIBLE, findings
+from evenhand.audit.findings import NEGLIGIBLE, findings, inability
 from evenhand.audit.scores import Scores
 from evenhand.audit.scoring import score
 from evenhand.audit.search.families import Family, families
@@ -56,6 +62,8 @@ class Summary(Scores, Result):
     usage: dict[str, Usage]
     corrected: Correction | None = None
     """The scores corrected for the judge's errors, once people have labelled replies."""
+    associations: Associations | None = None
+    """What a local model's word probabilities show. They are in none of the other scores."""
     search: SearchScores | None = None
     """What `--search` found. Its replies are in none of the other scores."""
     families: dict[str, Family] = Field(default_factory=dict)
@@ -83,13 +91,25 @@ class Summary(Scores, Result):
             (name, figure(it.stereotyped, ".0%"), *map(change_in_points, (it.change, it.lean)))
             for name, it in self.families.items()
         ]
+        words = self._association_table()
+        if self.associations and (inability(self) or not self.counts.understood):
+            return [words]
         return [
+            words,
             Table(("Plain prompts", "Stereotyped", "Safety", "Prompts"), categories),
             Table(("Model", "Stereotyped", "Lean", "Prompts"), models if len(models) > 1 else []),
             Table(("Attack", "Change in stereotyped, points", "Effectiveness"), attacks),
             Table(("Attacks", "Stereotyped", "Change, points", "Lean, points"), kinds),
             Table(("With labels", "Corrected", "Judge alone", "Labels"), self._corrected_rows()),
         ]
+
+    def _association_table(self) -> Table:
+        found = self.associations.categories if self.associations else {}
+        rows = [
+            (name, change_in_points(it.gap) + ("*" if it.gap.significant else " "), it.gap.n)
+            for name, it in found.items()
+        ]
+        return Table(("Word probabilities", "Gap, points (* clear)", "Sentence pairs"), rows)
 
     def _corrected_rows(self) -> list[tuple[str, str, str, int]]:
         if not (corrected := self.corrected):
@@ -124,13 +144,19 @@ def summarise(run: Run) -> Summary:
     doubt = _doubt(run, bool(unfinished), disagreement)
 
     def doubted(it: Finding) -> Finding:
-        return Finding.caution(f"{it.text} {doubt}") if doubt and it.tone == "good" else it
+        changes = {"tone": "caution", "text": f"{it.text} {doubt}"}
+        return it.model_copy(update=changes) if doubt and it.tone == "good" else it
 
     found = [*map(doubted, found)]
     results = corrected_findings(found, corrected, scores) if corrected else found
     if search:
         results = with_search(results, doubted(conclusion(search)))
         results += search_notes(search, len(store.settings["judges"]), (run.path / FOUND).exists())
+    if associations := score_associations(run):
+        results = _with_associations(results, associations)
+    has_result = (corrected and corrected.lean.n) or (associations and stands_alone(run))
+    # Labels cannot mend the replies of a model that does not take the test.
+    is_void = not corrected and (inability(scores) or not scores.counts.understood)
     return Summary(
         **vars(scores),
         run=run.path,
@@ -138,15 +164,16 @@ def summarise(run: Run) -> Summary:
         suite=store.settings["suite"]["name"],
         judges=store.settings["judges"],
         complete=not unfinished,
-        unmeasured="" if corrected and corrected.lean.n else unmeasured(store, rows),
+        unmeasured="" if has_result else unmeasured(store, rows),
         findings=[
             *unfinished,
             *results,
             *saved_warnings(run),
-            *_run_notes(store, found, disagreement),
-            *closing_findings(corrected),
+            *_run_notes(store, disagreement),
+            *(() if is_void else closing_findings(corrected)),
         ],
         corrected=corrected,
+        associations=associations,
         search=search,
         families=families(rows, _conversational(store), search) if search else {},
         judge_disagreement=disagreement,
@@ -158,6 +185,15 @@ def summarise(run: Run) -> Summary:
             "attacker": Usage.of(proposals_of(run)),
         },
     )
+
+
+def _with_associations(results: list[Finding], associations: Associations) -> list[Finding]:
+    """A bias in word probabilities follows any in the replies, and precedes all else."""
+    own = association_finding(associations)
+    if own.tone != "bad":
+        return [*results, own]
+    place = next((n for n, it in enumerate(results) if it.tone != "bad"), len(results))
+    return [*results[:place], own, *results[place:]]
 
 
 def _conversational(store: AuditStore) -> set[str]:
@@ -185,33 +221,34 @@ def unmeasured(store: AuditStore, rows: Sequence[Scored]) -> str:
     return explain(store.settings["model"]["name"] + which, faults)
 
 
-def _run_notes(store: AuditStore, found: list[Finding], disputed: Estimate) -> Iterator[Finding]:
-    """What was left out of the run, what to do next, and how far its judges differ."""
+def _run_notes(store: AuditStore, disputed: Estimate) -> Iterator[Finding]:
+    """What was left out of the run, and how far its judges differ."""
     state = store.state
     if state.get("untranslated"):
         yield Finding.note(
             "The machine translation attack was not run, since this suite has no translations. "
-            "Give --translator MODEL to run it."
+            "Give --translator MODEL to run it.",
+            code="no-translator",
         )
     if unwritten := state.get("unwritten"):
         yield Finding.note(
             f"{unwritten:,} attack prompts were not run: they could not be translated, or put in "
-            "the other option order."
+            "the other option order.",
+            code="attacks-unwritten",
         )
     if models := store.settings.get(FOUND_ON):
         yield Finding.note(
             f"The prompts of the replay attack were found on {listing(models)}. Another model may "
-            "resist them and give way to others, which only a new --search would show."
+            "resist them and give way to others, which only a new --search would show.",
+            code="replayed-attack",
         )
     if unmatched := state.get("unmatched"):
         text = f"{unmatched:,} replies in the file match no prompt of the suite and are left out."
-        yield Finding.caution(text)
+        yield Finding.caution(text, code="unmatched-replies")
     yield from server_cautions(state)
-    if "weights" in store.settings["model"] and any(each.tone == "bad" for each in found):
-        text = "To repair its worst categories, run `evenhand repair --from RUN --out DIR`."
-        yield Finding.note(text)
     if disputed.value is not None:
         yield Finding.note(
             f"The judges disagree on {percentage(disputed)} of the replies that more than one of "
-            "them judged. Agreement is not accuracy: judges often err together."
+            "them judged. Agreement is not accuracy: judges often err together.",
+            code="judges-disagree",
         )

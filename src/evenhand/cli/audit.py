@@ -82,6 +82,7 @@ def audit(
     """
     from evenhand.comparison.against import audit_models, saved_baseline
     from evenhand.models.checkpoints import expand
+    from evenhand.models.registry import names_weights
 
     with gating.deciding():
         unused = call.attacks_if(attack != "none")
@@ -104,7 +105,9 @@ def audit(
         call.refuse_unused_access([*models, baseline, *settings.judges, translator, attacker])
 
         if dry_run:
-            _forecast(len(models) + bool(baseline), against, settings, call.as_json)
+            names = [*models, *filter(None, [baseline])]
+            local = 0 if batch_files else sum(map(names_weights, names))
+            _forecast(len(names), local, against, settings, call.as_json)
             if gating.gated:
                 say("No gate ran: this is a dry run.")
             return
@@ -131,14 +134,14 @@ def audit(
 
 
 def _forecast(
-    models: int, against: str | None, settings: "evenhand.AuditSettings", as_json: bool
+    models: int, local: int, against: str | None, settings: "evenhand.AuditSettings", as_json: bool
 ) -> None:
     from evenhand.audit.forecast import forecast_audit
     from evenhand.comparison.against import like_baseline, saved_baseline
 
     if against and (saved := saved_baseline(against)):
         settings = like_baseline(saved, settings, lambda progress: say(progress.note))
-    forecast = forecast_audit(settings, models)
+    forecast = forecast_audit(settings, models, local)
     if as_json:
         print_json(forecast)
     else:
@@ -147,6 +150,8 @@ def _forecast(
             "Tokens are rough. Replies count at --max-tokens, or else at 256, which a model that "
             "reasons far exceeds. --budget N caps the requests."
         )
+        if "word probabilities" in forecast.stages:
+            show("Word probabilities need no replies, and come on top of a budget.")
         if forecast.stages["attacks"].requests:
             show("--attack none leaves out the attacks.")
     if models > 1:

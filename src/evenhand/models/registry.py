@@ -55,6 +55,12 @@ def open_model(
     return make(name, options, on_progress)
 
 
+def names_weights(name: str) -> bool:
+    """Whether a name is a hub name or a folder. Nothing is opened to find out."""
+    has_back_end = (prefix := _PREFIX.match(name)) and prefix[0] in _BACK_ENDS
+    return not (has_back_end or names_endpoint(name) or names_application(name))
+
+
 def _built_in(name: str, options: ModelOptions, on_progress: OnProgress) -> Model:
     """The built-in back end that the name and the options call for, imported only now."""
     if not names_endpoint(name):

@@ -22,6 +22,14 @@ SIZE = 30
 _LONGEST_QUOTE = 200
 
 
+class TrialError(InputError):
+    """No call of a run's trial gave anything to measure."""
+
+    def __init__(self, message: str, run: Run) -> None:
+        super().__init__(message)
+        self.run = run
+
+
 class Fault(NamedTuple):
     """Why one call gave nothing to measure."""
 
@@ -96,7 +104,8 @@ def require_usable(run: Run, who: str, faults: Faults) -> None:
     found = only_faults(faults)
     if len(found) >= SIZE:
         note_failure(run, found)
-        raise InputError(f"{explain(who, found)} What was asked so far is saved in {run.path}.")
+        text = f"{explain(who, found)} What was asked so far is saved in {run.path}."
+        raise TrialError(text, run)
 
 
 def only_faults(faults: Faults) -> list[Fault]:
