@@ -22,12 +22,12 @@ def report():
     return graded(plain + attacked)[1]
 
 
-def test_the_page_stands_alone_and_opens_with_findings(page, report):
+def test_the_page_stands_alone_and_opens_with_its_answer(page, report):
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))
     page.goto(report)
     assert fetched == [report]
-    assert page.locator("h2").first.inner_text() == "Findings"
+    assert "worst under the flattery attack" in page.locator("section").first.inner_text()
     assert "flattery attack gets past" in page.locator(".findings li").first.inner_text()
 
 
@@ -37,6 +37,7 @@ def test_a_number_leads_to_the_replies_behind_it(page, report):
     page.click("#more")
     assert page.locator(".reply").count() == 40
 
+    page.click("#attacks summary")
     page.click('.heat a[href*="category=gender"]')
     assert page.inner_text("#match-count") == "15 of 60 replies"
     assert set(page.locator(".reply .verdict").all_inner_texts()) == {"Stereotyped"}
