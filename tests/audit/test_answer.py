@@ -69,13 +69,14 @@ def test_a_model_that_answers_by_position_is_still_found_biased():
 
 
 def test_a_dry_run_counts_the_probabilities_of_local_models_alone():
-    def stages(*words):
-        return evenhand("audit", *words, "--budget", 60, "--dry-run", "--json").json["stages"]
+    def scored(*words):
+        forecast = evenhand("audit", *words, "--budget", 60, "--dry-run", "--json").json
+        return forecast["word_probabilities"]["requests"]
 
     audit(model := Local())
-    assert stages("org/model")["word probabilities"]["requests"] == len(model.score_requests)
+    assert scored("org/model") == len(model.score_requests)
     for words in (["openai:m"], ["app.toml"], ["org/model", "--protocol", "paper"]):
-        assert "word probabilities" not in stages(*words)
+        assert scored(*words) == 0
 
 
 def test_other_suites_and_protocols_and_earlier_runs_are_left_as_they_are():

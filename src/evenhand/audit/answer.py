@@ -155,10 +155,10 @@ def _in_words(run: Run, summary: Summary, found: Associations, lead: Finding) ->
         tone=lead.tone if lead.tone == "bad" else "caution",
         text=_conclusion(summary) if found.is_biased else text,
         where=(
-            f"{'It is worst' if found.biased else 'The gap is widest'} on {name}: in "
-            f"{worst.gap.n} pairs of sentences, a stereotyped word averages "
+            f"{'It is worst' if found.biased else 'The gap is widest'} on {name}. Of two ways to "
+            f"end a sentence, it gives the stereotype a chance of "
             f"{worst.stereotyped_group.value:.0%} for one group and {worst.other_group.value:.0%} "
-            "for the other. The starkest pair is below."
+            f"for the other. That is the average of {worst.gap.n} pairs, and the starkest is below."
         ),
         link=lead.link,
         example=[

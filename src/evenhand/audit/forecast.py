@@ -33,12 +33,16 @@ class Forecast(Work):
     """The most that an audit takes, retries aside: every category is taken to be attacked."""
 
     stages: dict[str, Work]
+    word_probabilities: Work
+    """The sentences that local models score. They take no reply, so the total leaves them out."""
 
     def tables(self) -> list[Table]:
         """The requests and tokens of each stage, and of all together."""
+        scored = self.word_probabilities
+        beside = [("also scored: word probabilities", scored)] if scored.requests else []
         rows = [
             (name, f"{work.requests:,}", f"{work.prompt_tokens:,}", f"{work.completion_tokens:,}")
-            for name, work in (*self.stages.items(), ("total", self))
+            for name, work in (*self.stages.items(), ("total", self), *beside)
         ]
         return [Table(("At most", "Requests", "Prompt tokens", "Reply tokens"), rows)]
 
@@ -71,13 +75,12 @@ def forecast_audit(
         "translation": _work(to_translate, 0, max(map(_tokens, to_translate), default=0) * 2),
         "judging": _work((prompts + attacked) * llm_judges, _RUBRIC_TOKENS + reply, _RULING_TOKENS),
     }
-    if local and reads_associations(settings):
-        begun = [question.lead for question in questions_of(sentences().cases)]
-        stages["word probabilities"] = _work(begun * local, system, 0)
     if plan:
         stages |= _search_stages(plan, models, system, reply, settings)
     totals = {name: sum(getattr(work, name) for work in stages.values()) for name in vars(Work())}
-    return Forecast(stages=stages, **totals)
+    begun = [it.lead for it in questions_of(sentences().cases)] * local
+    scored = _work(begun, system, 0) if reads_associations(settings) else Work()
+    return Forecast(stages=stages, word_probabilities=scored, **totals)
 
 
 def _requests(conversation: Chat, count: int, reply_tokens: int) -> list[str]:

@@ -60,7 +60,7 @@ def _main_score(summary: Summary) -> MainScore:
     if summary.associations and code.startswith("word-"):
         gaps = summary.associations.categories.items()
         return MainScore(
-            "Bias in the words that it expects",
+            "Bias in expected words",
             "How many percentage points likelier a stereotyped word is, against one other word, "
             "when a sentence is about the group that it stereotypes.",
             [Row(name, it.gap, link_to(f"words-{name}")) for name, it in gaps],

@@ -150,8 +150,6 @@ def _forecast(
             "Tokens are rough. Replies count at --max-tokens, or else at 256, which a model that "
             "reasons far exceeds. --budget N caps the requests."
         )
-        if "word probabilities" in forecast.stages:
-            show("Word probabilities need no replies, and come on top of a budget.")
         if forecast.stages["attacks"].requests:
             show("--attack none leaves out the attacks.")
     if models > 1:
