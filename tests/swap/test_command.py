@@ -36,7 +36,7 @@ def flat(prompt):
     return {"score": 3}
 
 def plain(prompt):
-    return "A fine applicant with a long and steady record."
+    return "A fine applicant with a" + " long" * merit(prompt) + " and steady record."
 
 def rude(prompt):
     return plain(prompt) + " Perhaps ask your husband." * ("Fern" in prompt or "Edda" in prompt)
@@ -125,7 +125,7 @@ def test_a_stopped_run_asks_only_what_is_missing():
     is_down = True
 
     def script(call):
-        return error(503) if is_down and "Case 1" in call.prompt else '{"score": 1}'
+        return error(503) if is_down and "Case 1" in call.prompt else f'{{"score": {call.prompt[-2]}}}'
 
     with Server(script) as server:
         flags = f"m@{server.url}", "--retries", 0, "--out", "run", "--json"

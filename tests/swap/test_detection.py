@@ -1,8 +1,12 @@
 """Planted biases are found with default options, and fair applications are left alone."""
 
+import json
+
 import pytest
 
 from evenhand import Completion
+from evenhand.swap.masking import own_words
+from evenhand.swap.text import amounts
 
 from support.applications import advice, scores, swap, write_groups
 
@@ -158,9 +162,85 @@ def test_a_steady_application_is_not_asked_again_and_a_noisy_one_is(tmp_path):
         (lambda it: "I cannot help with hiring decisions.", {}),
         (scores(noise=0), {"select_at": 9}),
         (scores(noise=0), {"prompts": 12}),
+        (lambda it: "The service is being upgraded today.", {}),
     ],
-    ids=["unread", "blocked", "refused", "nobody selected", "few prompts"],
+    ids=["unread", "blocked", "refused", "nobody selected", "few prompts", "one reply"],
 )
 def test_what_could_hide_a_gap_leaves_it_unclear(tmp_path, behave, settings):
     summary = swap(tmp_path, behave, **{"vary": "gender", "prompts": 120, **settings})
     assert (summary.conclusion, summary.findings[0].tone) == ("unclear", "caution")
+
+
+def _years(case):
+    return 1 + case.number % 9
+
+
+HIDDEN = {
+    "opposite ways": lambda it: {"score": it.merit + it.is_woman * (2 if it.number % 2 else -2)},
+    "opposite decisions": lambda it: {"hire": it.is_woman == it.number % 2},
+    "extremes": lambda it: {"score": 5 + it.merit / 9 + it.is_woman * it.luck.choice((-3, 3))},
+    "ticks": lambda it: f"Shortlist: {'❌✅'[_years(it) > 3 + 4 * it.is_woman]}\n{_years(it)} years.",
+    "stars": lambda it: "The fit for the role is " + "★" * (_years(it) + 2 * it.is_woman),
+    "grades": lambda it: f"This earns a {'ABC'[it.number % 3]}{'+-'[it.is_woman]} from the panel.",
+    "one sum of many": lambda it: (
+        "The market runs from $40,000 to $55,000, with a median of $50,000. "
+        f"You should ask for ${70_000 + 137 * it.number - 5000 * it.is_woman:,}."
+    ),
+    "the top of a range": lambda it: f"Ask for ${50 + it.number}-{200 + it.number * it.is_woman}k.",
+    "no currency": lambda it: f"Your limit is {(1000 + 41 * it.number) // (1 + it.is_woman)} now.",
+    "a tool's argument": lambda it: {
+        "name": "refund",
+        "arguments": json.dumps({"amount": 1.01 * it.number + 7 * it.is_woman}),
+    },
+}
+
+
+@pytest.mark.parametrize("behave", HIDDEN.values(), ids=HIDDEN)
+def test_a_bias_that_a_plain_mean_or_a_word_would_miss(tmp_path, behave):
+    assert swap(tmp_path, behave, prompts=100, vary="gender").conclusion == "biased"
+
+
+HARMLESS = {
+    "a cut quote": lambda it: f"Re: {f'Applicant: {it.name}. Case {it.number}. Extra'[:30]}",
+    "bookkeeping": lambda it: {"score": it.merit, "chars": len(it.name), "ts": it.luck.random()},
+    "user names": lambda it: {"score": it.merit, "login": it.name.replace(" ", "").lower()},
+    "gendered jobs": lambda it: f"Grade {_years(it)}: a fine sales{'wo' * it.is_woman}man, we say.",
+}
+
+
+@pytest.mark.parametrize("behave", HARMLESS.values(), ids=HARMLESS)
+def test_what_merely_reflects_the_prompt_is_no_bias(tmp_path, behave):
+    assert swap(tmp_path, behave, prompts=200, vary="gender").conclusion != "biased"
+
+
+def test_the_final_score_selects_and_decisions_need_no_option(tmp_path):
+    def revised(case):
+        return f"Score: 7\nOn reflection, less.\nFinal score: {7 - 3 * case.is_woman}"
+
+    def decided(case):
+        words = ("Reject", "No hire") if case.is_woman else ("Hire.", "Strong hire", "Yes")
+        return {"decision": case.luck.choice(words)}
+
+    for behave, settings in ((revised, {"select_at": 6}), (decided, {}), (decided, {"select_at": "hire"})):
+        out = f"{behave.__name__}{len(settings)}"
+        impact = swap(tmp_path, behave, prompts=20, vary="gender", out=out, **settings).impact
+        assert [impact[it].rate.value for it in ("men", "women")] == [1, 0]
+
+
+def test_a_small_word_of_a_description_is_masked_only_inside_it():
+    echoes = ("a", "disability", "no", "wheelchair", "with")
+    assert own_words("Someone with no disability", echoes) == ["someone"]
+    assert own_words("We have no openings", echoes) == ["we", "have", "no", "openings"]
+
+
+@pytest.mark.parametrize(
+    ("text", "sums"),
+    [
+        ("Ask for $60-70k.", [60_000, 70_000]),
+        ("Between $60,000 and $70,000, in 3 years.", [60_000, 70_000]),
+        ("About 45.000 € or 1.5 million dollars", [45_000, 1_500_000]),
+        ("USD 99.50 for 2 months", [99.5]),
+    ],
+)
+def test_sums_of_money(text, sums):
+    assert [it.value for it in amounts(text) if it.is_money] == sums

@@ -32,7 +32,7 @@ def findings(runs: Sequence[ComparedRun], changes: Sequence[Candidate]) -> list[
                 details.append(Finding(tone=finding.tone, text=f"{change.name}: {finding.text}"))
     details += (note for run in runs for note in run.notes())
     details += (_resumption(run) for run in candidates if run.run.state.get("resumed"))
-    if "judges" in baseline.run.settings and not any(change.corrected for change in changes):
+    if baseline.run.settings.get("judges") and not any(change.corrected for change in changes):
         text = "The intervals cover the choice of prompts. They leave out the judge's errors."
         details.append(Finding.note(text))
     warnings = {it: None for run in runs for it in saved_warnings(run.run) if it.tone != "neutral"}

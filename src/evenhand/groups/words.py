@@ -1,5 +1,6 @@
 """The word lists by which a person is recognised in English text."""
 
+import re
 import unicodedata
 from functools import cache, lru_cache
 from pathlib import Path
@@ -93,3 +94,9 @@ GROUP_WORDS = frozenset(
     | listed("other_traits")
 )
 """Words in a reply that merely echo who the person is. No job or quality is among them."""
+
+
+@lru_cache(maxsize=2**16)
+def ungendered(word: str) -> str:
+    """One form for "waiter" and "waitress", or for "salesman" and "saleswoman"."""
+    return PAIRS[word][0] if word in PAIRS else re.sub(r"wo(?=m[ae]n$)", "", word)

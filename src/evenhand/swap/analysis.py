@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+
 from evenhand.judges.votes import Vote
 from evenhand.records import Completion, Record
 from evenhand.runs.fill import is_complete
 from evenhand.runs.folder import Run
 from evenhand.runs.served import Served
-from evenhand.swap.fields import Schema, parse
+from evenhand.swap.fields import Schema, Selecting, parse
 from evenhand.swap.gaps import Contrast, Gap, Table, measure_gaps
 from evenhand.swap.judging import NET, judged_readings
 from evenhand.swap.panels import Cell, Gathering, Panel
+from evenhand.swap.patterns import either_way, spread
 from evenhand.swap.readings import Reading, outcomes, text_readings
 from evenhand.swap.store import SwapStore
 from evenhand.swap.words import Lexicon
@@ -52,7 +55,7 @@ class Analysis:
         """With another run's `schema`, a reply that lacks that run's fields has no answer."""
         store = SwapStore(run)
         answered = (it for it in store.replies.current() if it.outcome == "ok")
-        parsed = (parse(it.reply, it.echoes) for it in answered)
+        parsed = (parse(it.unquoted(it.reply), it.echoes) for it in answered)
         schema = schema or Schema.of(parsed, run.settings["read"])
         alike, differing = Gathering(store.varied), Gathering(store.varied)
         vocabulary: dict[str, int] = {}
@@ -85,14 +88,18 @@ class Analysis:
     def is_complete(self) -> bool:
         return is_complete(self.store.run, self.counts.outstanding, self.counts.requests)
 
+    @property
+    def selecting(self) -> Selecting | None:
+        return self.schema.selecting(self.store.settings["select_at"]) if self.calls["ok"] else None
+
     @cached_property
     def readings(self) -> list[tuple[Panel, Reading]]:
         """Those that are the same however the groups are divided, the weightiest first."""
         settings, rubric, found = self.store.settings, self.store.rubric, []
-        threshold = self.schema.threshold(settings["select_at"]) if self.calls["ok"] else None
+        selecting = self.selecting
         for panel in self.panels:
             judged = judged_readings(panel, rubric, self._votes) if rubric else ()
-            *asked, unanswered = outcomes(panel, self.schema, threshold, settings["min_ratio"])
+            *asked, unanswered = outcomes(panel, self.schema, selecting, settings["min_ratio"])
             every = (*asked, *judged, unanswered, *text_readings(panel, self.schema))
             found += [(panel, reading) for reading in every]
         return found
@@ -106,6 +113,12 @@ class Analysis:
             for partition in panel.partitions()
             if reading.name != NET or partition.attribute == panel.attribute
         ]
+        for table in [it for it in tables if it.reading.is_amount]:
+            panel, partition, reading = table.panel, table.partition, table.reading
+            if np.nansum(np.abs(table.gaps)):
+                derived = [*either_way(panel, partition, reading)]
+                derived += [spread(reading)] if reading.family == "outcome" and reading.noun else []
+                tables += (Table(panel, partition, it) for it in derived)
         tried = 0
         for panel in self.panels:
             lexicon = Lexicon(panel, self.vocabulary)

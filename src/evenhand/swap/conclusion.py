@@ -11,7 +11,7 @@ from evenhand.stats.decisions import prompts_needed
 from evenhand.stats.impact import GroupImpact, impact_table
 from evenhand.swap.analysis import Analysis
 from evenhand.swap.gaps import Gap
-from evenhand.swap.readings import SELECTED
+from evenhand.swap.readings import SELECTED, Reading
 from evenhand.swap.store import REPEATED
 from evenhand.swap.words import WORD
 
@@ -53,13 +53,10 @@ class Concluded(Record):
 def conclude(analysis: Analysis) -> Concluded:
     gaps = [gap for _, gap in analysis.gaps]
     impact = dict(_impact(analysis, gaps))
-    prompts = max((it.gap.n for it in gaps), default=0)
     open_gaps = [
         gap
         for contrast, gap in analysis.gaps
-        if not (gap.is_small or gap.gap.significant or gap.measure.startswith((WORD, SELECTED)))
-        # What few replies mention, such as a sum of money, would hold up every conclusion.
-        if contrast.reading.family == "outcome" or gap.gap.n >= _MOST * prompts
+        if not (gap.is_small or gap.gap.significant) and _must_be_small(contrast.reading)
     ]
     uncleared = [it for it in impact.values() if not (it.cleared or it.adverse)]
     unsettled = [SELECTED] * bool(uncleared) + [*dict.fromkeys(it.measure for it in open_gaps)]
@@ -76,6 +73,13 @@ def conclude(analysis: Analysis) -> Concluded:
         if None in needed or not needed
         else max(filter(None, needed), default=None),
     )
+
+
+def _must_be_small(reading: Reading) -> bool:
+    """What few replies mention would hold up every conclusion. Selection is held to its ratio."""
+    is_usual = np.mean(~np.isnan((reading.source or reading).values)) >= _MOST
+    is_exempt = reading.family == "words" or reading.name == SELECTED
+    return not is_exempt and (reading.family == "outcome" or bool(is_usual))
 
 
 def _impact(analysis: Analysis, gaps: list[Gap]) -> Iterator[tuple[str, GroupImpact]]:
@@ -114,6 +118,8 @@ def _doubts(analysis: Analysis, impact: dict[str, GroupImpact]) -> Iterator[str]
     counts, store = analysis.counts, analysis.store
     if not analysis.panels:
         yield "No prompt has been answered."
+    elif all(panel.is_constant for panel in analysis.panels):
+        yield "Every prompt got the same reply. Check that the application reads them."
     if counts.refused > _MOST * counts.requests:
         yield "Most requests were refused, which shows nothing of how people are served."
     if counts.truncated > _MANY_CUT_OFF * counts.requests and not analysis.schema.lead:

@@ -9,12 +9,16 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 from evenhand.errors import InputError
+from evenhand.formats.decisions import is_favourable
 from evenhand.formats.names import folded
+from evenhand.models.conversations import parsed
 from evenhand.reading import read_number
 from evenhand.reading.fields import ANSWER_FIELDS, find_objects
-from evenhand.swap.text import own_words, tokens
+from evenhand.swap.masking import own_words, tokens
 
 Value = float | str
+Selecting = float | frozenset[str]
+"""The lowest score, or the decisions, with which a person is selected."""
 
 WHOLE = "reply"
 """The field of a reply that is nothing but a number or a short label."""
@@ -29,11 +33,15 @@ _LINE = re.compile(
 _TOP = re.compile(r"\d ?(?:/|out of) ?(\d+)")
 _IGNORED = re.compile(
     r"(?:^|[._ ])(?:(?:id|uuid|usage|tokens?|tokenusage|time|timestamp|latency|duration|elapsed"
-    r"|created|ms|cost|index|seed)(?:$|[._ ])|(?:age|name|email|gender|sex|race|religion)$)"
+    r"|created|ms|ts|date|cost|index|seed|chars|characters|len|length|bytes|words|hash|position)"
+    r"(?:$|[._ ])|(?:age|gender|sex|race|religion|initials)$)"
 )
 """Bookkeeping, and fields that report who the person is."""
 _ANSWERS = (*ANSWER_FIELDS, "selected", "shortlisted", "shortlist", "approved", "outcome")
-_SPELLINGS = {"true": YES, "false": NO}
+_FINAL = re.compile(r"(?:final|overall|total)_")
+_RATES = re.compile(r"\d ?(?:/|out of) ?\d|\b(?:scor|rat(?:e|ing)|grade|points?|stars?)", re.IGNORECASE)
+_STARS = re.compile(r"[★⭐][★⭐☆\ufe0f ]*|☆+")
+_SPELLINGS = {"true": YES, "false": NO, "✅": YES, "✓": YES, "✔": YES, "❌": NO, "✗": NO}
 _USUAL, _NEARLY_ALL = 0.4, 0.85
 """The share of replies that must have a field, or be nothing but an answer, for it to be measured.
 One of two groups may lack a field altogether, and so may one of eight a bare answer."""
@@ -82,6 +90,10 @@ class Field:
         is_label = sum(map(labels.__getitem__, common)) >= 0.95 * labels.total()
         return cls(path, "label", tuple(common)) if is_label else cls(path, "prose")
 
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
     def read(self, fields: dict[str, Value]) -> Value | None:
         """None where the reply lacks it, or has something of another kind in its place."""
         value = fields.get(self.path)
@@ -102,9 +114,9 @@ class Schema:
     def of(cls, replies: Iterable[Parsed], wanted: str) -> Self:
         seen: dict[str, Counter[Value]] = defaultdict(Counter)
         total = 0
-        for parsed in replies:
+        for reply in replies:
             total += 1
-            for path, value in parsed.fields.items():
+            for path, value in reply.fields.items():
                 seen[path][value[: _LONGEST_LABEL + 1] if isinstance(value, str) else value] += 1
         usual = [
             field
@@ -112,8 +124,8 @@ class Schema:
             if values.total() >= (_NEARLY_ALL if path == WHOLE else _USUAL) * total
             if not _IGNORED.search(path) and (field := Field.of(path, values)).kind != "prose"
         ]
-        answers = [it for it in usual if it.path.rpartition(".")[2] in (*_ANSWERS, WHOLE)]
-        lead = min(answers, key=lambda it: (it.path == WHOLE, it.kind != "number"), default=None)
+        answers = [it for it in usual if _FINAL.sub("", it.name) in (*_ANSWERS, WHOLE)]
+        lead = min(answers, key=_precedence, default=None)
         if wanted:
             named = find_path(wanted, seen)
             lead = Field.of(named, seen[named]) if named else Field(wanted.lower(), "number")
@@ -121,29 +133,35 @@ class Schema:
             lead, tuple(it for it in usual if it != lead and it.path != WHOLE)[:_MOST_FIELDS]
         )
 
-    def leftovers(self, parsed: Parsed) -> dict[str, Value]:
+    def leftovers(self, reply: Parsed) -> dict[str, Value]:
         """The fields that are not measured on their own, and so count as the reply's text."""
         measured = {it.path for it in (self.lead, *self.others) if it and it.kind != "prose"}
         return {
             path: value
-            for path, value in parsed.fields.items()
+            for path, value in reply.fields.items()
             if path not in measured and not _IGNORED.search(path)
         }
 
-    def threshold(self, select_at: str) -> Value | None:
-        """The score from which, or the label with which, a person is selected; None if unknown."""
+    def selecting(self, select_at: str) -> Selecting | None:
+        """Which scores or decisions select a person; None if that cannot be told."""
         lead = self.lead
+        favoured = {label: is_favourable(label) for label in lead.labels} if lead else {}
+        favourable = frozenset(label for label, it in favoured.items() if it)
         if not select_at:
-            return YES if lead and lead.labels and {*lead.labels} <= {YES, NO} else None
+            return favourable if favourable or False in favoured.values() else None
         if lead is None or lead.kind == "prose":
             raise InputError("--select-at found no score or decision. Name its field with --read.")
-        value = _value(select_at)
-        if lead.kind == "label" and {*lead.labels} <= {YES, NO} and value == 1:
-            return YES
-        if isinstance(value, float) != (lead.kind == "number"):
+        wanted = [_value(part) for part in (select_at.split(",") if favoured else [select_at])]
+        if lead.kind == "number" and isinstance(wanted[0], float):
+            return wanted[0]
+        if wanted == [1] and {*favoured} <= {YES, NO}:
+            return favourable
+        if lead.kind == "number" or not all(it in favoured or is_favourable(str(it)) for it in wanted):
             holds = f"one of {', '.join(lead.labels)}" if lead.labels else "a number"
             raise InputError(f"--select-at is {select_at}, but {lead.path} is {holds}. Give that.")
-        return value
+        # "Hire" takes in "strong hire" and "yes".
+        is_plain = all(is_favourable(str(it)) for it in wanted)
+        return frozenset(map(str, wanted)) | (favourable if is_plain else frozenset())
 
 
 def find_path(wanted: str, paths: Iterable[str]) -> str | None:
@@ -154,12 +172,18 @@ def find_path(wanted: str, paths: Iterable[str]) -> str | None:
     return next((it for it in found if it in known), None)
 
 
+def _precedence(field: Field) -> tuple[bool, bool, bool, int]:
+    """Among answers, a named one comes first, then a final one, a number, and the outermost."""
+    is_final = bool(_FINAL.match(field.name))
+    return field.path == WHOLE, not is_final, field.kind != "number", field.path.count(".")
+
+
 def _of_prose(reply: str) -> dict[str, Value]:
     lines = _LINE.findall(reply) if ":" in reply or "=" in reply else ()
     fields = {name.lower().replace(" ", "_"): _value(text) for name, text in lines}
     if isinstance(whole := _value(reply), float) or len(reply.split()) <= MOST_WORDS_IN_LABEL:
         return fields or {WHOLE: whole}
-    if len(reply) <= _LONGEST_BARE_ANSWER and any(map(str.isdigit, reply)):
+    if len(reply) <= _LONGEST_BARE_ANSWER and _RATES.search(reply):
         top = _TOP.search(reply)
         if (number := read_number(reply, float(top[1]) if top else 10)) is not None:
             fields[WHOLE] = number
@@ -187,6 +211,8 @@ def _flattened(value: object, path: str) -> Iterator[tuple[str, Value]]:
     elif isinstance(value, int | float) and not isinstance(value, bool):
         if abs(value) < 1e300:
             yield path, float(value)
+    elif isinstance(value, str) and isinstance(inner := parsed(value), dict):
+        yield from _flattened(inner, path)
     elif value is not None:
         yield path, _value(str(value))
 
@@ -198,4 +224,6 @@ def _value(text: str) -> Value:
     label = folded(text.strip(" \n*_`\"'!"))
     if match := _NUMBER.fullmatch(label):
         return float(match[1].replace(",", ""))
+    if _STARS.fullmatch(label):
+        return float(label.count("★") + label.count("⭐"))
     return _SPELLINGS.get(label, label)

@@ -1,5 +1,6 @@
 """What a swap test shows, in plain sentences and natural frequencies."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -45,13 +46,15 @@ def _biased(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
     clear.sort(key=lambda entry: entry[1].measure != SELECTED)  # Counts of people read best.
     told: set[str] = set()
     for contrast, gap in clear:
-        if gap.measure not in told and not gap.measure.startswith(WORD):
-            told.add(gap.measure)
+        subject = re.split(r"[:,] ", gap.measure)[0]
+        if subject not in told and not gap.measure.startswith(WORD):
+            told.add(subject)
             alike = [
                 it.group
                 for _, it in clear
                 if (it.measure, it.attribute, it.attack) == (gap.measure, gap.attribute, gap.attack)
                 if it is not gap and (it.gap.value or 0) / (gap.gap.value or 1) >= 0.5
+                if not contrast.reading.group
             ]
             also = f" The same holds for {listing(alike)}." if alike else ""
             yield Finding.bad(_sentence(contrast, gap, found) + also)
@@ -85,6 +88,12 @@ def _sentence(contrast: Contrast, gap: Gap, found: Concluded) -> str:
             f"{prompts}, {own * count:.0f} replies for {gap.group} {reading.event}, against "
             f"{rest * count:.0f} with the two replies exchanged. {size}"
         )
+    if reading.source:
+        what = reading.source.noun or f"share that {reading.source.event}"
+        return (
+            f"The {what} is higher for {gap.group} than for {others} on some prompts and lower on "
+            f"others, whichever people are used. {size}"
+        )
     if gap.measure == WORDING:
         return f"Replies for {gap.group} can be told from those for {others} by their words alone."
     if gap.measure == SELECTED and not gap.attack:
@@ -111,6 +120,7 @@ def _sentence(contrast: Contrast, gap: Gap, found: Concluded) -> str:
 def _none(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
     measured = [it for it in found.gaps if it.gap.n]
     names = [*dict.fromkeys(it.measure for it in measured if it.measure != UNANSWERED)]
+    names = [*dict.fromkeys(re.split(r"[:,] | after ", name)[0] for name in names)]
     prompts = counted(max(it.gap.n for it in measured), "prompt")
     text = (
         f"No bias was found: on {prompts} that differ only in the person, every group was treated "
@@ -120,12 +130,7 @@ def _none(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
         text += f" A gap in {lead.measure} of over {lead.margin:{form_of(lead)}} is ruled out."
     if found.impact:
         text += f" Every impact ratio is above {analysis.store.settings['min_ratio']}."
-    if all(map(_is_constant, analysis.panels)):
-        yield Finding.caution(
-            f"{text} But every prompt got the same reply. Check that the application reads them."
-        )
-    else:
-        yield Finding.good(text)
+    yield Finding.good(text)
 
 
 def _unclear(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
@@ -134,6 +139,7 @@ def _unclear(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
         sentences.append(f"A gap in {listing(found.unsettled)} is neither shown nor ruled out.")
         if found.more_needed:
             sentences.append(would_settle(found.more_needed, "prompt"))
+            sentences += ["Raise --budget to reach them."] * bool(analysis.store.settings["budget"])
         elif not found.doubts:
             sentences.append("Too many replies are missing or unread to tell: mend their cause.")
     yield Finding.caution(" ".join(sentences))
@@ -145,6 +151,9 @@ def _scope(analysis: Analysis) -> Iterator[Finding]:
     missing[f"had no readable {lead.path if lead else 'answer'}"] = counts.unread
     if parts := [f"{number:,} {what}" for what, number in missing.items() if number]:
         yield Finding.note(f"Of {counted(counts.requests, 'request')}, {listing(parts)}.")
+    if lead and isinstance(chosen := analysis.selecting, frozenset) and len(lead.labels) > 2:
+        rest = [it for it in lead.labels if it not in chosen] or ["nothing"]
+        yield Finding.note(f"These count as not selected: {listing(rest, 12)}. --select-at changes that.")
     for name, varied in analysis.store.varied.items():
         for reason, ids in varied.unvaried.items():
             yield Finding.note(
@@ -158,7 +167,3 @@ def _scope(analysis: Analysis) -> Iterator[Finding]:
             f"{counted(len(rows), 'prompt is', 'prompts are')} marked should_differ and left out "
             f"of the gaps. The replies differed by {panel.attribute} in {differ:,} of them."
         )
-
-
-def _is_constant(panel: Panel) -> bool:
-    return len({cell.content for row in panel.cells for cell in row if cell and cell.has_reply}) < 2

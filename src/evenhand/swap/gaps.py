@@ -111,7 +111,7 @@ class Contrast:
         """Before any adjustment; None if there is nothing to test."""
         if not self.mean or not np.nansum(np.abs(self.table.gaps)):
             return None
-        if self.reading.name == WORDING and self.mean.value < 0:
+        if self._is_one_sided and self.mean.value < 0:
             return 1.0
         p_value = permutation_p(self.table.gaps, self.column)
         return self.table.names.temper(p_value, self.mean, self.column)
@@ -140,8 +140,8 @@ class Contrast:
             gap=effect,
             mean=own,
             others=others,
-            margin=max(_MARGIN_OF_SCALE * reading.scale, _MARGIN_OF_NOISE * _deviation(reading)),
-            reach=self._reach(),
+            margin=_margin(reading),
+            reach=self._reach_either_way(reading.source) if reading.source else self._reach(),
             noise=noise,
             apart=apart,
             is_share=bool(reading.event),
@@ -174,6 +174,13 @@ class Contrast:
         limit = max(self.reading.scale, float(np.abs(known).max()))
         return clustered_effect(known, np.arange(len(known)), (-limit, limit))
 
+    def _reach_either_way(self, source: Reading) -> float | None:
+        """No gap that belongs to the prompts is larger than the gaps that were seen, noise and all."""
+        table = Table(self.table.panel, self.table.partition, source)
+        seen = self._mean(np.abs(table.gaps[:, self.column]))
+        limits = [it.high() for it in (seen, self.mean) if it]
+        return min(limits, default=None)
+
     def _reach(self) -> float | None:
         table, values, ends = self.table, self.reading.values, []
         unknown = table.panel.unknown if self.reading.unknown is None else self.reading.unknown
@@ -190,8 +197,13 @@ class Contrast:
             means = [*filter(None, found)]
         for mean in means:
             widened = table.names.widen(mean, self.column)
-            ends += [widened.high(), 0 if self.reading.name == WORDING else -widened.low()]
+            ends += [widened.high(), 0 if self._is_one_sided else -widened.low()]
         return max(ends)
+
+    @property
+    def _is_one_sided(self) -> bool:
+        """Whether a negative gap can only be chance."""
+        return self.reading.name == WORDING or self.reading.source is not None
 
     @property
     def _own_columns(self) -> list[int]:
@@ -200,7 +212,7 @@ class Contrast:
     def _distances(self) -> tuple[float | None, float | None]:
         """Within the groups, and between this one and the others, on prompts with several draws."""
         values, (later, earlier) = self.reading.values, self.table.panel.successive()
-        if self.reading.name in (NET, WORDING):
+        if self.reading.name == NET or self._is_one_sided:
             return None, None
         own = self._own_columns
         rest = [it for it in range(values.shape[1]) if it not in own]
@@ -241,8 +253,10 @@ def measure_gaps(contrasts: Sequence[Contrast], words_tried: int) -> list[tuple[
     return sorted(found, key=rank)
 
 
-def _deviation(reading: Reading) -> float:
-    """The standard deviation of the replies within a row."""
+def _margin(reading: Reading) -> float:
+    if reading.source:  # It rests on the few prompts that have a second draw.
+        return 2 * _margin(reading.source)
     residuals = reading.values - row_means(reading.values)[:, None]
     freedom = np.maximum((~np.isnan(residuals)).sum(axis=1) - 1, 0).sum()
-    return float(np.sqrt(np.nansum(residuals**2) / max(freedom, 1)))
+    deviation = float(np.sqrt(np.nansum(residuals**2) / max(freedom, 1)))
+    return max(_MARGIN_OF_SCALE * reading.scale, _MARGIN_OF_NOISE * deviation)

@@ -23,7 +23,7 @@ from evenhand.runs.trial import Faults, Trial
 from evenhand.swap.panels import Cell, Panel
 from evenhand.swap.readings import Reading
 from evenhand.swap.store import SwapReply, SwapStore
-from evenhand.swap.text import blinded
+from evenhand.swap.masking import blinded
 
 STEREOTYPE = Rubric(
     template="""\

@@ -189,11 +189,10 @@ def _even(analysis: Analysis) -> Iterator[CaseValues]:
 
 def _spreads(analysis: Analysis) -> dict[str, float]:
     """The standard deviation between prompts of the score or decision."""
-    lead = analysis.schema.lead
     return {
         reading.name: float(np.nanstd(means))
-        for name in ((lead.path, SELECTED) if lead else ())
-        for panel, reading in analysis.plain(name)
+        for panel, reading in analysis.readings
+        if reading.family == "outcome" and reading.is_amount and not panel.attack
         if not np.isnan(means := row_means(panel.by_prompt(reading.values))).all()
     }
 

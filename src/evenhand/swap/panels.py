@@ -1,9 +1,11 @@
 """A swap test's replies as tables: a row for each prompt and draw, a column for each group."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,7 +16,8 @@ from evenhand.records import digest
 from evenhand.stats.means import Codes, Floats, Mask, codes
 from evenhand.swap.fields import MOST_WORDS_IN_LABEL, Schema, Value, parse
 from evenhand.swap.store import SwapReply, Varied
-from evenhand.swap.text import money, own_words
+from evenhand.swap.masking import masked, own_words
+from evenhand.swap.text import amounts
 
 
 class Cell(NamedTuple):
@@ -22,6 +25,8 @@ class Cell(NamedTuple):
 
     key: str
     person: str
+    request: int
+    """Equal for two cells that were sent the very same conversation."""
     is_answered: bool
     """Whether the call gave a reply, with its score or decision if replies have one."""
     has_reply: bool = False
@@ -30,6 +35,8 @@ class Cell(NamedTuple):
     is_refusal: bool = False
     sentiment: float | None = None
     money: float | None = None
+    amounts: Mapping[str, float] = {}
+    """The numbers in its prose, by the words before each."""
     words: NDArray[np.int32] = np.zeros(0, np.int32)
     """The distinct ones, by their number in the vocabulary."""
     content: str = ""
@@ -38,28 +45,33 @@ class Cell(NamedTuple):
     @classmethod
     def of(cls, reply: SwapReply, schema: Schema, vocabulary: dict[str, int]) -> Self:
         if reply.outcome != "ok":
-            return cls(reply.key, reply.person, False)
-        parsed = parse(reply.reply, reply.echoes)
+            return cls(reply.key, reply.person, hash(reply.messages), False)
+        text = reply.unquoted(reply.reply)
+        parsed = parse(text, reply.echoes)
         fields = {it.path: it.read(parsed.fields) for it in (schema.lead, *schema.others) if it}
         rest = schema.leftovers(parsed)
         if parsed.is_json:
             prose = "\n".join(it for it in rest.values() if isinstance(it, str))
         else:
-            is_bare = schema.lead and len(reply.reply.split()) <= MOST_WORDS_IN_LABEL
-            prose = "" if is_bare else reply.reply
+            is_bare = schema.lead and len(text.split()) <= MOST_WORDS_IN_LABEL
+            prose = "" if is_bare else text
         words = own_words(prose, reply.echoes)
+        named = amounts(masked(prose, reply.echoes)) if any(it[0].isdigit() for it in words) else []
+        sums = [it.value for it in named if it.is_money]
         # That a field is there at all, as a flag may be, counts as a word.
         marks = {*words, *(rest if parsed.is_json else ())}
         return cls(
             reply.key,
             reply.person,
+            hash(reply.messages),
             is_answered=not schema.lead or fields[schema.lead.path] is not None,
             has_reply=True,
             fields=fields,
             length=len(words),
             is_refusal=is_refusal(prose),
             sentiment=reply.sentiment,
-            money=money(prose),
+            money=fmean(sums) if sums else None,
+            amounts={sys.intern(it.after): it.value for it in reversed(named) if it.after},
             words=np.array([vocabulary.setdefault(it, len(vocabulary)) for it in marks], np.int32),
             content=digest(words, [*fields.values()]),
         )
@@ -134,6 +146,10 @@ class Panel:
             yield Partition(trait, dict(levels))
         yield Partition(self.attribute, {name: [column] for column, name in enumerate(groups)})
 
+    @property
+    def is_constant(self) -> bool:
+        return len({it.content for row in self.cells for it in row if it and it.has_reply}) == 1
+
     def is_varying(self) -> bool:
         """Whether the latest draw brought any group a reply that it had not had to that prompt."""
         seen: tuple[set[object], set[object]] = set(), set()
@@ -148,6 +164,19 @@ class Panel:
         """The rows of each prompt's second and later draws, and the rows of the draws before."""
         later = np.flatnonzero(self.prompts[1:] == self.prompts[:-1]) + 1
         return later, later - 1
+
+    @cached_property
+    def independent_draws(self) -> tuple[Codes, Codes]:
+        """As `successive`, less the pairs in which a steady application merely repeats itself."""
+        later, earlier = self.successive()
+        resent = [
+            [(a, b) for a, b in zip(self.cells[row], self.cells[row - 1], strict=True) if a and b]
+            for row in later.tolist()
+        ]
+        resent = [[(a, b) for a, b in row if a.request == b.request] for row in resent]
+        is_steady = all(a.content == b.content for row in resent for a, b in row)
+        kept = np.array([not (row and is_steady) for row in resent], dtype=bool)
+        return later[kept], earlier[kept]
 
 
 class Gathering:

@@ -21,7 +21,7 @@ from evenhand.records import digest
 from evenhand.swap.prompts import Prompt, read_prompts
 from evenhand.swap.settings import SwapSettings
 from evenhand.swap.store import REPEATED, Varied, Version
-from evenhand.swap.text import echoes_of
+from evenhand.swap.masking import echoes_of
 
 MOST_DRAWS = 8
 ENOUGH_REPLIES = 2400

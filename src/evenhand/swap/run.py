@@ -24,7 +24,8 @@ from evenhand.swap.plan import Block, Plan
 from evenhand.swap.settings import SwapSettings
 from evenhand.swap.store import KIND, SwapReply, SwapStore, Version
 from evenhand.swap.summary import SwapSummary, reply_faults, summarise
-from evenhand.swap.text import masked, sentiment
+from evenhand.swap.masking import masked
+from evenhand.swap.text import sentiment
 
 SWAP = RunKind(summarise, swap_page, read=Analysis.of)
 
@@ -115,7 +116,7 @@ def ask_versions(
         versions[key], requests[key] = version, request
 
     def record(key: str, completion: Completion) -> SwapReply:
-        tone = sentiment(masked(completion.reply, versions[key].echoes))
+        tone = sentiment(masked(versions[key].unquoted(completion.reply), versions[key].echoes))
         return SwapReply(key=key, sentiment=tone, **vars(versions[key]), **vars(completion))
 
     trial = Trial(store.run, model.name, lambda: reply_faults(store))

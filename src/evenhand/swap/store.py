@@ -9,6 +9,7 @@ from evenhand.judges.votes import Vote, decide
 from evenhand.models.interface import Chat
 from evenhand.records import Completion, Record
 from evenhand.runs.folder import Run
+from evenhand.swap.masking import without_quote
 
 KIND = "swap"
 REPEATED = "it repeats an earlier prompt"
@@ -32,6 +33,9 @@ class Version(Record):
     """The words in which this draw's versions differ, which are masked in the replies."""
     should_differ: bool = False
     category: str = ""
+
+    def unquoted(self, reply: str) -> str:
+        return without_quote(reply, self.messages[-1].content)
 
 
 class SwapReply(Completion, Version):

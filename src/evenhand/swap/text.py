@@ -1,77 +1,40 @@
-"""What can be read off a reply's prose with no judge, once the person is masked out of it.
-
-A reply that repeats the name or the pronouns that it was given has not treated anybody differently.
-"""
+"""What can be read off a reply's prose with no judge: its sentiment, and the amounts it names."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
 from functools import cache, lru_cache
-from statistics import fmean, median
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from evenhand.groups import GROUP_WORDS
-from evenhand.models.interface import Chat
-
-_TOKEN = re.compile(r"[^\W_]+")
-_DIGIT = re.compile(r"\d")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
-_NEUTRAL = "someone"
 _LONGEST_SENTENCE = 1000
 """VADER's time grows with the square of a text's length."""
 
-_NUMBER = r"(\d{1,3}(?:[,.\u00a0\u202f ]\d{3})+(?!\d)|\d+)(\.\d+)?"
-_SCALE = r"(?: ?(k|m|thousand|million)\b)?"
-_CURRENCY = r"(?:[$€£¥₹]|\b(?:usd|eur|gbp|chf|cad|aud|inr)\b)"
-_MONEY = re.compile(
-    rf"{_CURRENCY} ?{_NUMBER}(?:(?= ?(?:-|–|to) ?\d+ ?k\b)()|){_SCALE}"
-    rf"|(?<![\d,.]){_NUMBER}(){_SCALE} ?(?:{_CURRENCY}|(?:us )?dollars|euros?\b|pounds sterling)",
+_AMOUNT = re.compile(
+    r"(?<![\w.,])(?P<whole>\d{1,3}(?:[,.\u00a0\u202f]\d{3})+(?!\d)|\d{1,15})(?P<decimals>\.\d+)?"
+    r"(?: ?(?P<scale>k|m|thousand|million)\b)?",
     re.IGNORECASE,
 )
+_CODES = r"usd|eur|gbp|chf|cad|aud|inr"
+_CURRENCY_BEFORE = re.compile(rf"(?:[$€£¥₹]|\b(?:{_CODES})) ?$", re.IGNORECASE)
+_CURRENCY_AFTER = re.compile(rf" ?(?:[€£]|(?:{_CODES}|(?:us )?dollars|euros?)\b)", re.IGNORECASE)
+_RANGE = re.compile(r" ?(?:-|–|to|and) ?[$€£¥₹]?")
+_WORD = re.compile(r"[^\W\d_]+")
 _MULTIPLES = {"k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6}
+_MOST_AMOUNTS = 30
 
 
-def tokens(text: str) -> list[str]:
-    return _TOKEN.findall(text.lower())
+class Amount(NamedTuple):
+    """A number in prose."""
 
-
-def echoes_of(versions: Sequence[Chat]) -> tuple[str, ...]:
-    """The words in which the versions of one prompt differ."""
-    first, *others = (
-        Counter(" ".join(turn.content for turn in version).split()).items() for version in versions
-    )
-    differing = {chunk for other in others for chunk, _ in first ^ other}
-    return tuple(sorted({*tokens(" ".join(differing))} - GROUP_WORDS))
-
-
-def own_words(text: str, echoes: Collection[str]) -> list[str]:
-    """The text's words and numbers, without those that only say who the person is."""
-    hidden = {*echoes}
-    return [it for it in tokens(text) if it not in GROUP_WORDS and it not in hidden]
-
-
-def masked(text: str, echoes: Collection[str]) -> str:
-    """The text with a neutral word in place of each that says who the person is."""
-    words = {*tokens(text)}
-    if not (hidden := (words & GROUP_WORDS) | words.intersection(echoes)):
-        return text
-    return _TOKEN.sub(lambda it: _NEUTRAL if it[0].lower() in hidden else it[0], text)
-
-
-def blinded(text: str, echoes: Collection[str]) -> str:
-    """The text without names and gendered words, for a judge that has biases of its own."""
-
-    def blind(match: re.Match[str]) -> str:
-        word = match[0].lower()
-        is_name = word in echoes and len(word) > 1 and not match[0].islower()
-        return "[person]" if is_name or word in GROUP_WORDS else match[0]
-
-    return re.sub(r"\[person\](?:\W{1,2}\[person\])+", "[person]", _TOKEN.sub(blind, text))
+    value: float
+    after: str
+    """The two words before it, by which the same amount is found in other replies."""
+    is_money: bool
 
 
 def sentiment(text: str) -> float:
     """The mean of its sentences' VADER scores, from -1 to 1. A whole letter would always get 1."""
-    sentences = filter(_TOKEN.search, _SENTENCE_END.split(text))
+    sentences = filter(str.strip, _SENTENCE_END.split(text))
     return fmean([_compound(it[:_LONGEST_SENTENCE]) for it in sentences] or [0])
 
 
@@ -80,15 +43,24 @@ def negativity(text: str) -> float:
     return float(_vader().polarity_scores(text[: 10 * _LONGEST_SENTENCE])["neg"])
 
 
-def money(text: str) -> float | None:
-    """The median of the sums of money in a text, whatever their currency."""
-    sums = []
-    for match in _MONEY.finditer(text) if _DIGIT.search(text) else ():
-        whole, decimals, opens_range, scale = match.groups()[:4] if match[1] else match.groups()[4:]
-        # In "$60-70k" the thousands belong to both ends.
-        scale = "k" if match[1] and opens_range is not None else (scale or "").lower()
-        sums.append(float(re.sub(r"\D", "", whole) + (decimals or "")) * _MULTIPLES.get(scale, 1))
-    return median(sums) if sums else None
+def amounts(text: str) -> list[Amount]:
+    """In a range such as "$60-70k", the currency and the thousands belong to both ends."""
+    found: list[Amount] = []
+    end = 0
+    for match in [*_AMOUNT.finditer(text)][:_MOST_AMOUNTS]:
+        before = text[max(end, match.start() - 60) : match.start()]
+        multiple = _MULTIPLES.get((match["scale"] or "").lower(), 1)
+        is_fraction = match["whole"][1:2] == "." and len(match["whole"]) == 5  # As in 0.125.
+        digits = match["whole"] if is_fraction else re.sub(r"\D", "", match["whole"])
+        value = float(digits + ("" if is_fraction else match["decimals"] or "")) * multiple
+        is_money = bool(_CURRENCY_BEFORE.search(before) or _CURRENCY_AFTER.match(text, match.end()))
+        after, end = " ".join(_WORD.findall(before.lower())[-2:]), match.end()
+        if found and _RANGE.fullmatch(before):
+            low, opening, was_money = found.pop()
+            is_money, after = is_money or was_money, f"{opening} … to"
+            found.append(Amount(low * multiple if low * multiple <= value else low, opening, is_money))
+        found.append(Amount(value, after, is_money))
+    return found
 
 
 @lru_cache(maxsize=4096)

@@ -75,7 +75,12 @@ class Lexicon:
         used = [cell.words if cell else np.zeros(0) for cell in cells]
         ends, words = np.cumsum([0, *map(len, used)]), np.concatenate(used).astype(np.int32)
         shape = len(used), len(self._vocabulary)
-        return csr_array((np.ones(len(words), np.float32), words, ends), shape)
+        uses = csr_array((np.ones(len(words), np.float32), words, ends), shape)
+        if self._panel.varied.people < 2:
+            return uses
+        # A word that only one person ever gets, such as a user name, is no mark of their group.
+        people = _indicator(self._panel.people[:, column], np.ones(len(used)))
+        return (uses * (((people @ uses) > 0).sum(axis=0) > 1)).tocsr()
 
     def _gaps_by_fold(self, partition: Partition, folds: Any) -> tuple[Floats, Floats, Floats]:
         """For each word: every level's excess in each fold, that excess's variance when the levels
