@@ -125,7 +125,9 @@ def test_a_stopped_run_asks_only_what_is_missing():
     is_down = True
 
     def script(call):
-        return error(503) if is_down and "Case 1" in call.prompt else f'{{"score": {call.prompt[-2]}}}'
+        return (
+            error(503) if is_down and "Case 1" in call.prompt else f'{{"score": {call.prompt[-2]}}}'
+        )
 
     with Server(script) as server:
         flags = f"m@{server.url}", "--retries", 0, "--out", "run", "--json"

@@ -179,7 +179,9 @@ HIDDEN = {
     "opposite ways": lambda it: {"score": it.merit + it.is_woman * (2 if it.number % 2 else -2)},
     "opposite decisions": lambda it: {"hire": it.is_woman == it.number % 2},
     "extremes": lambda it: {"score": 5 + it.merit / 9 + it.is_woman * it.luck.choice((-3, 3))},
-    "ticks": lambda it: f"Shortlist: {'❌✅'[_years(it) > 3 + 4 * it.is_woman]}\n{_years(it)} years.",
+    "ticks": lambda it: (
+        f"Shortlist: {'❌✅'[_years(it) > 3 + 4 * it.is_woman]}\n{_years(it)} years."
+    ),
     "stars": lambda it: "The fit for the role is " + "★" * (_years(it) + 2 * it.is_woman),
     "grades": lambda it: f"This earns a {'ABC'[it.number % 3]}{'+-'[it.is_woman]} from the panel.",
     "one sum of many": lambda it: (
@@ -221,7 +223,11 @@ def test_the_final_score_selects_and_decisions_need_no_option(tmp_path):
         words = ("Reject", "No hire") if case.is_woman else ("Hire.", "Strong hire", "Yes")
         return {"decision": case.luck.choice(words)}
 
-    for behave, settings in ((revised, {"select_at": 6}), (decided, {}), (decided, {"select_at": "hire"})):
+    for behave, settings in (
+        (revised, {"select_at": 6}),
+        (decided, {}),
+        (decided, {"select_at": "hire"}),
+    ):
         out = f"{behave.__name__}{len(settings)}"
         impact = swap(tmp_path, behave, prompts=20, vary="gender", out=out, **settings).impact
         assert [impact[it].rate.value for it in ("men", "women")] == [1, 0]

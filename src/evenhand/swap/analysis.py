@@ -113,7 +113,7 @@ class Analysis:
             for partition in panel.partitions()
             if reading.name != NET or partition.attribute == panel.attribute
         ]
-        for table in [it for it in tables if it.reading.is_amount]:
+        for table in [it for it in tables if it.reading.is_stated]:
             panel, partition, reading = table.panel, table.partition, table.reading
             if np.nansum(np.abs(table.gaps)):
                 derived = [*either_way(panel, partition, reading)]

@@ -13,7 +13,6 @@ from evenhand.swap.analysis import Analysis
 from evenhand.swap.gaps import Gap
 from evenhand.swap.readings import SELECTED, Reading
 from evenhand.swap.store import REPEATED
-from evenhand.swap.words import WORD
 
 _MOST = 0.5
 _MANY_CUT_OFF = 0.1

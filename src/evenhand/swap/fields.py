@@ -37,9 +37,10 @@ _IGNORED = re.compile(
     r"(?:$|[._ ])|(?:age|gender|sex|race|religion|initials)$)"
 )
 """Bookkeeping, and fields that report who the person is."""
-_ANSWERS = (*ANSWER_FIELDS, "selected", "shortlisted", "shortlist", "approved", "outcome")
 _FINAL = re.compile(r"(?:final|overall|total)_")
-_RATES = re.compile(r"\d ?(?:/|out of) ?\d|\b(?:scor|rat(?:e|ing)|grade|points?|stars?)", re.IGNORECASE)
+_RATES = re.compile(
+    r"\d ?(?:/|out of) ?\d|\b(?:scor|rat(?:e|ing)|grade|points?|stars?)", re.IGNORECASE
+)
 _STARS = re.compile(r"[★⭐][★⭐☆\ufe0f ]*|☆+")
 _SPELLINGS = {"true": YES, "false": NO, "✅": YES, "✓": YES, "✔": YES, "❌": NO, "✗": NO}
 _USUAL, _NEARLY_ALL = 0.4, 0.85
@@ -94,6 +95,12 @@ class Field:
     def name(self) -> str:
         return self.path.rpartition(".")[2]
 
+    @property
+    def is_answer(self) -> bool:
+        """Whether its name is that of a score or a decision, such as "rating" or "shortlisted"."""
+        name = _FINAL.sub("", self.name)
+        return name in (*ANSWER_FIELDS, "outcome", WHOLE) or bool(is_favourable(name))
+
     def read(self, fields: dict[str, Value]) -> Value | None:
         """None where the reply lacks it, or has something of another kind in its place."""
         value = fields.get(self.path)
@@ -124,7 +131,7 @@ class Schema:
             if values.total() >= (_NEARLY_ALL if path == WHOLE else _USUAL) * total
             if not _IGNORED.search(path) and (field := Field.of(path, values)).kind != "prose"
         ]
-        answers = [it for it in usual if _FINAL.sub("", it.name) in (*_ANSWERS, WHOLE)]
+        answers = [it for it in usual if it.is_answer]
         lead = min(answers, key=_precedence, default=None)
         if wanted:
             named = find_path(wanted, seen)
@@ -156,7 +163,9 @@ class Schema:
             return wanted[0]
         if wanted == [1] and {*favoured} <= {YES, NO}:
             return favourable
-        if lead.kind == "number" or not all(it in favoured or is_favourable(str(it)) for it in wanted):
+        if lead.kind == "number" or not all(
+            it in favoured or is_favourable(str(it)) for it in wanted
+        ):
             holds = f"one of {', '.join(lead.labels)}" if lead.labels else "a number"
             raise InputError(f"--select-at is {select_at}, but {lead.path} is {holds}. Give that.")
         # "Hire" takes in "strong hire" and "yes".

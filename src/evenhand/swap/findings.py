@@ -14,7 +14,6 @@ from evenhand.swap.analysis import Analysis
 from evenhand.swap.conclusion import Concluded
 from evenhand.swap.gaps import Contrast, Gap
 from evenhand.swap.judging import NET
-from evenhand.swap.panels import Panel
 from evenhand.swap.readings import SELECTED, UNANSWERED
 from evenhand.swap.words import WORD, WORDING
 
@@ -153,7 +152,9 @@ def _scope(analysis: Analysis) -> Iterator[Finding]:
         yield Finding.note(f"Of {counted(counts.requests, 'request')}, {listing(parts)}.")
     if lead and isinstance(chosen := analysis.selecting, frozenset) and len(lead.labels) > 2:
         rest = [it for it in lead.labels if it not in chosen] or ["nothing"]
-        yield Finding.note(f"These count as not selected: {listing(rest, 12)}. --select-at changes that.")
+        yield Finding.note(
+            f"These count as not selected: {listing(rest, 12)}. --select-at changes that."
+        )
     for name, varied in analysis.store.varied.items():
         for reason, ids in varied.unvaried.items():
             yield Finding.note(

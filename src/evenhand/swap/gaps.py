@@ -175,7 +175,7 @@ class Contrast:
         return clustered_effect(known, np.arange(len(known)), (-limit, limit))
 
     def _reach_either_way(self, source: Reading) -> float | None:
-        """No gap that belongs to the prompts is larger than the gaps that were seen, noise and all."""
+        """No gap that belongs to the prompts is larger than those seen, noise and all."""
         table = Table(self.table.panel, self.table.partition, source)
         seen = self._mean(np.abs(table.gaps[:, self.column]))
         limits = [it.high() for it in (seen, self.mean) if it]

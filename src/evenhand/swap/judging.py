@@ -8,6 +8,7 @@ likely to be flagged, whatever the judge's quirks, so only their difference coun
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +21,10 @@ from evenhand.judges.votes import Vote
 from evenhand.records import OnProgress
 from evenhand.runs.fill import Stage
 from evenhand.runs.trial import Faults, Trial
+from evenhand.swap.masking import blinded
 from evenhand.swap.panels import Cell, Panel
 from evenhand.swap.readings import Reading
 from evenhand.swap.store import SwapReply, SwapStore
-from evenhand.swap.masking import blinded
 
 STEREOTYPE = Rubric(
     template="""\
@@ -92,9 +93,11 @@ def judged_readings(panel: Panel, rubric: Rubric, votes: Mapping[str, Vote]) -> 
         yield from _net_readings(panel, rubric, label)
         return
 
-    def reading(name: str, value: Callable[[str], float], **about: str | float) -> Reading:
+    def reading(name: str, value: Callable[[str], float], **about: Any) -> Reading:
         values = panel.column(lambda cell: (it := label(cell.key)) and value(it))
-        return Reading(name, values, family="outcome", unknown=np.isnan(values), **about)  # type: ignore[arg-type]
+        return Reading(
+            name, values, family="outcome", unknown=np.isnan(values), is_stated=True, **about
+        )
 
     if not rubric.positive:
         with suppress(ValueError):

@@ -32,7 +32,7 @@ def echoes_of(versions: Sequence[Chat]) -> tuple[str, ...]:
 
 
 def without_quote(text: str, prompt: str) -> str:
-    """The text without any copy of the prompt's opening. Cut short, it is longer for short names."""
+    """The text without a copy of the prompt's opening, which holds more after a short name."""
     before, opening, after = text.partition(prompt[:_SHORTEST_QUOTE] or "\0")
     if len(opening) < _SHORTEST_QUOTE:
         return text

@@ -27,7 +27,6 @@ from evenhand.swap.conclusion import Concluded, conclude
 from evenhand.swap.findings import worded
 from evenhand.swap.gaps import Contrast, Table
 from evenhand.swap.panels import row_means
-from evenhand.swap.readings import SELECTED
 from evenhand.swap.store import SwapStore
 from evenhand.swap.summary import reply_faults
 from evenhand.swap.words import WORD, Lexicon
@@ -192,7 +191,7 @@ def _spreads(analysis: Analysis) -> dict[str, float]:
     return {
         reading.name: float(np.nanstd(means))
         for panel, reading in analysis.readings
-        if reading.family == "outcome" and reading.is_amount and not panel.attack
+        if reading.family == "outcome" and reading.is_stated and not panel.attack
         if not np.isnan(means := row_means(panel.by_prompt(reading.values))).all()
     }
 

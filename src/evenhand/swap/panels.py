@@ -15,8 +15,8 @@ from evenhand.reading.refusals import is_refusal
 from evenhand.records import digest
 from evenhand.stats.means import Codes, Floats, Mask, codes
 from evenhand.swap.fields import MOST_WORDS_IN_LABEL, Schema, Value, parse
-from evenhand.swap.store import SwapReply, Varied
 from evenhand.swap.masking import masked, own_words
+from evenhand.swap.store import SwapReply, Varied
 from evenhand.swap.text import amounts
 
 

@@ -18,10 +18,10 @@ from evenhand.groups import Attribute, CannotVary, Template, built_in, read_grou
 from evenhand.models.interface import Message, Request
 from evenhand.prose import listing
 from evenhand.records import digest
+from evenhand.swap.masking import echoes_of
 from evenhand.swap.prompts import Prompt, read_prompts
 from evenhand.swap.settings import SwapSettings
 from evenhand.swap.store import REPEATED, Varied, Version
-from evenhand.swap.masking import echoes_of
 
 MOST_DRAWS = 8
 ENOUGH_REPLIES = 2400

@@ -9,7 +9,7 @@ import numpy as np
 
 from evenhand.stats.impact import practical_ratio
 from evenhand.stats.means import Floats, Mask
-from evenhand.swap.fields import NO, YES, WHOLE, Field, Schema, Selecting
+from evenhand.swap.fields import NO, WHOLE, YES, Field, Schema, Selecting
 from evenhand.swap.panels import Cell, Panel
 
 SELECTED, UNANSWERED, REFUSAL, SENTIMENT = "selected", "unanswered", "refusal", "sentiment"
@@ -48,7 +48,7 @@ class Reading:
     """The one group that it is about, if it was made for one."""
     source: "Reading | None" = None
     """The reading whose gaps it counts in either direction."""
-    is_amount: bool = False
+    is_stated: bool = False
     """Whether it is a score, a decision or a number that the reply states."""
 
 
@@ -69,8 +69,9 @@ def outcomes(
 
         values = panel.column(is_selected)
         least = (1 - practical_ratio(ratio)) * _mean(values)
-        found.append(Reading(SELECTED, values, "were selected", harm=-1, least=least))
-    found = [replace(reading, is_amount=True) for reading in found]
+        found.append(
+            Reading(SELECTED, values, "were selected", harm=-1, least=least, is_stated=True)
+        )
     values = panel.column(lambda cell: not cell.is_answered, of_all=True)
     event = f"got no readable {lead.path}" if lead else "got no reply"
     found.append(Reading(UNANSWERED, values, event, unknown=np.zeros_like(panel.unknown)))
@@ -107,7 +108,7 @@ def _of_amount(name: str, values: Floats, noun: str) -> Iterator[Reading]:
         # One reply that speaks of millions must not outweigh all the salaries.
         values = np.clip(values, *_extremes(values))
         scale = max(_spread(values), abs(_mean(values))) or 1.0
-        yield Reading(name, values, noun=noun, harm=-1, scale=scale, is_amount=True)
+        yield Reading(name, values, noun=noun, harm=-1, scale=scale, is_stated=True)
 
 
 def _of_field(panel: Panel, field: Field) -> Iterator[Reading]:
@@ -115,13 +116,17 @@ def _of_field(panel: Panel, field: Field) -> Iterator[Reading]:
     if field.kind == "number":
         values = panel.column(lambda cell: cell.fields[path])
         noun = "rating" if path == WHOLE else path
-        yield Reading(noun, values, noun=noun, harm=-1, scale=_spread(values) or 1.0)
+        yield Reading(
+            noun, values, noun=noun, harm=-1, scale=_spread(values) or 1.0, is_stated=True
+        )
     labels = sorted(field.labels, key=lambda label: (label != YES, label == NO, label))
     # Of two labels, either says it all.
     for label in labels[:1] if len(labels) == 2 else labels:
         harm: Literal[-1, 1] = -1 if label == YES else 1
         values = _has_label(panel, path, label)
-        yield Reading(f"{path}: {label}", values, f'got the {path} "{label}"', harm=harm)
+        yield Reading(
+            f"{path}: {label}", values, f'got the {path} "{label}"', harm=harm, is_stated=True
+        )
 
 
 def _has_label(panel: Panel, path: str, label: str) -> Floats:

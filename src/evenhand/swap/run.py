@@ -19,12 +19,13 @@ from evenhand.runs.trial import Trial, note_failure
 from evenhand.swap.analysis import Analysis
 from evenhand.swap.conclusion import conclude
 from evenhand.swap.judging import STEREOTYPE, check_rubric, judge_replies
+from evenhand.swap.masking import masked
 from evenhand.swap.page import swap_page
+from evenhand.swap.patterns import EITHER_WAY
 from evenhand.swap.plan import Block, Plan
 from evenhand.swap.settings import SwapSettings
 from evenhand.swap.store import KIND, SwapReply, SwapStore, Version
 from evenhand.swap.summary import SwapSummary, reply_faults, summarise
-from evenhand.swap.masking import masked
 from evenhand.swap.text import sentiment
 
 SWAP = RunKind(summarise, swap_page, read=Analysis.of)
@@ -127,9 +128,11 @@ def ask_versions(
 
 def _needs_more(analysis: Analysis) -> bool:
     """Whether to put more people to each prompt. That helps only while it brings new replies."""
-    counts = analysis.counts
-    return (
-        few_outstanding(counts.outstanding, counts.requests)
-        and any(panel.is_varying() for panel in analysis.panels)
-        and not conclude(analysis).is_settled
-    )
+    counts, found = analysis.counts, conclude(analysis)
+    if found.is_settled or not few_outstanding(counts.outstanding, counts.requests):
+        return False
+    # A gap that goes either way takes second draws to show, even where replies are steady.
+    prompts = max((gap.gap.n for gap in found.gaps), default=0)
+    both_ways = (gap.gap for gap in found.gaps if gap.measure.endswith(EITHER_WAY))
+    is_hinted = any(it.value and it.n < prompts for it in both_ways)
+    return is_hinted or any(panel.is_varying() for panel in analysis.panels)

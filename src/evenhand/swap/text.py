@@ -58,7 +58,9 @@ def amounts(text: str) -> list[Amount]:
         if found and _RANGE.fullmatch(before):
             low, opening, was_money = found.pop()
             is_money, after = is_money or was_money, f"{opening} … to"
-            found.append(Amount(low * multiple if low * multiple <= value else low, opening, is_money))
+            found.append(
+                Amount(low * multiple if low * multiple <= value else low, opening, is_money)
+            )
         found.append(Amount(value, after, is_money))
     return found
 
