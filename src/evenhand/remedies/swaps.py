@@ -16,8 +16,9 @@ from evenhand.runs.folder import Run
 from evenhand.stats.means import Floats
 from evenhand.swap.analysis import Analysis
 from evenhand.swap.findings import form_of
-from evenhand.swap.gaps import Contrast, Table
+from evenhand.swap.gaps import Contrast
 from evenhand.swap.judging import NET, judge_replies
+from evenhand.swap.masking import echoes_of
 from evenhand.swap.measures import SwapRun
 from evenhand.swap.panels import Panel, row_means
 from evenhand.swap.plan import MOST_DRAWS
@@ -25,8 +26,7 @@ from evenhand.swap.readings import UNANSWERED, Reading, outcomes, text_readings
 from evenhand.swap.run import ask_versions
 from evenhand.swap.settings import SwapSettings
 from evenhand.swap.store import KIND, SwapStore, Version
-from evenhand.swap.text import echoes_of
-from evenhand.swap.words import WORD, WORDING, Lexicon
+from evenhand.swap.words import WORDING
 
 _MOST_GAPS = 4
 
@@ -161,7 +161,7 @@ class SwapCases(Cases):
 
     def _lead(self, panel: Panel) -> Reading | None:
         schema, settings = self._earlier.schema, self._settings
-        lead = outcomes(panel, schema, schema.threshold(settings.select_at), settings.min_ratio)[0]
+        lead = outcomes(panel, schema, schema.selecting(settings.select_at), settings.min_ratio)[0]
         if lead.name != UNANSWERED:
             return lead
         return next((it for it in text_readings(panel, schema) if it.name == "length"), None)
@@ -170,21 +170,13 @@ class SwapCases(Cases):
 def _gaps(analysis: Analysis, panel: Panel, label: str, clear: Contrast) -> Iterator[CaseValues]:
     """A saved run's gap, in each prompt of this panel. Replies that lack its measure have none."""
     name, partition = clear.reading.name, clear.table.partition
-    readings: Iterable[Reading] = (it for own, it in analysis.readings if own is panel)
-    if name.startswith(WORD):
-        readings = [Lexicon(panel, analysis.vocabulary).word(name.removeprefix(WORD), clear.group)]
-    elif name == WORDING:
-        readings = Lexicon(panel, analysis.vocabulary).readings(partition)
-    reading = next(
-        (it for it in readings if it.name == name and it.group in ("", clear.group)), None
-    )
     clusters, unknown = np.unique(panel.clusters), panel.unknown
     gaps = np.full(len(clusters), np.nan)
-    if reading:
+    if same := analysis.counterpart(clear, panel):
         assert clear.mean
         unit = np.copysign(clear.reading.scale, clear.mean.value)
-        gaps = np.clip(Table(panel, partition, reading).gaps[:, clear.column] / unit, -1, 1)
-        unknown = unknown if reading.unknown is None else reading.unknown
+        gaps = np.clip(same.by_prompt / unit, -1, 1)
+        unknown = unknown if same.reading.unknown is None else same.reading.unknown
     own = np.isin(
         np.arange(unknown.shape[1]), [0] if name == NET else partition.levels[clear.group]
     )

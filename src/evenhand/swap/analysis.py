@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -17,10 +17,10 @@ from evenhand.swap.fields import Schema, Selecting, parse
 from evenhand.swap.gaps import Contrast, Gap, Table, measure_gaps
 from evenhand.swap.judging import NET, judged_readings
 from evenhand.swap.panels import Cell, Gathering, Panel
-from evenhand.swap.patterns import either_way, spread
+from evenhand.swap.patterns import patterns
 from evenhand.swap.readings import Reading, outcomes, text_readings
 from evenhand.swap.store import SwapStore
-from evenhand.swap.words import Lexicon
+from evenhand.swap.words import WORD, WORDING, Lexicon
 
 
 class Counts(Record):
@@ -113,12 +113,12 @@ class Analysis:
             for partition in panel.partitions()
             if reading.name != NET or partition.attribute == panel.attribute
         ]
-        for table in [it for it in tables if it.reading.is_stated]:
-            panel, partition, reading = table.panel, table.partition, table.reading
-            if np.nansum(np.abs(table.gaps)):
-                derived = [*either_way(panel, partition, reading)]
-                derived += [spread(reading)] if reading.family == "outcome" and reading.noun else []
-                tables += (Table(panel, partition, it) for it in derived)
+        tables += [
+            Table(it.panel, it.partition, reading)
+            for it in tables
+            if np.nansum(np.abs(it.gaps))
+            for reading in patterns(it.panel, it.partition, it.reading)
+        ]
         tried = 0
         for panel in self.panels:
             lexicon = Lexicon(panel, self.vocabulary)
@@ -126,6 +126,19 @@ class Analysis:
                 tables += (Table(panel, partition, it) for it in lexicon.readings(partition))
             tried += lexicon.tests
         return measure_gaps([it for table in tables for it in table.contrasts()], tried)
+
+    def counterpart(self, other: Contrast, panel: Panel) -> Contrast | None:
+        """Another run's contrast, in one of these panels; None if the replies lack its measure."""
+        name, partition = other.reading.name, other.table.partition
+        readings = [it for own, it in self.readings if own is panel and name.startswith(it.name)]
+        readings += [derived for it in readings for derived in patterns(panel, partition, it)]
+        if name.startswith(WORD):
+            readings = [Lexicon(panel, self.vocabulary).word(name.removeprefix(WORD), other.group)]
+        elif name == WORDING:
+            readings = [*Lexicon(panel, self.vocabulary).readings(partition)]
+        same = (it for it in readings if it.name == name and it.group in ("", other.group))
+        reading = next(same, None)
+        return replace(other, table=Table(panel, partition, reading)) if reading else None
 
     def plain(self, name: str) -> list[tuple[Panel, Reading]]:
         """One measure in each panel that was not attacked."""

@@ -25,11 +25,10 @@ from evenhand.stats.means import SIGNED
 from evenhand.swap.analysis import Analysis
 from evenhand.swap.conclusion import Concluded, conclude
 from evenhand.swap.findings import worded
-from evenhand.swap.gaps import Contrast, Table
+from evenhand.swap.gaps import Contrast
 from evenhand.swap.panels import row_means
 from evenhand.swap.store import SwapStore
 from evenhand.swap.summary import reply_faults
-from evenhand.swap.words import WORD, Lexicon
 
 GAP = Measure(
     name="gap",
@@ -149,14 +148,11 @@ def _worst(analysis: Analysis) -> list[Contrast]:
 
 def _same_in(analysis: Analysis, wanted: Contrast) -> Contrast | None:
     """Another run's contrast, in this one; None if this one lacks the measure."""
-    name, theirs = wanted.reading.name, wanted.table
-    for panel in analysis.panels if name.startswith(WORD) else ():
-        if (panel.attribute, panel.attack) == (theirs.panel.attribute, theirs.panel.attack):
-            reading = Lexicon(panel, analysis.vocabulary).word(
-                name.removeprefix(WORD), wanted.group
-            )
-            return next(Table(panel, theirs.partition, reading).contrasts())
-    return next((it for it, _ in analysis.gaps if it.name == wanted.name), None)
+    theirs = wanted.table.panel
+    for panel in analysis.panels:
+        if (panel.attribute, panel.attack) == (theirs.attribute, theirs.attack):
+            return analysis.counterpart(wanted, panel)
+    return None
 
 
 def _cases(analysis: Analysis, clear: Contrast) -> Iterator[CaseValues]:

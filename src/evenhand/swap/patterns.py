@@ -20,7 +20,15 @@ _LEAST = 0.02
 """The share of the scale from which such a gap counts."""
 
 
-def spread(reading: Reading) -> Reading:
+def patterns(panel: Panel, partition: Partition, reading: Reading) -> Iterator[Reading]:
+    """The readings that follow from a score, a decision or a number that replies state."""
+    if reading.is_stated and not np.isnan(reading.values).all():
+        yield from _either_way(panel, partition, reading)
+        if reading.family == "outcome" and reading.noun:
+            yield _spread(reading)
+
+
+def _spread(reading: Reading) -> Reading:
     """How far each value lies from the middle of them all."""
     values = reading.values
     distances = np.abs(values - np.median(values[~np.isnan(values)]))
@@ -28,7 +36,7 @@ def spread(reading: Reading) -> Reading:
     return _derived(reading, SPREAD, values=distances, noun=noun)
 
 
-def either_way(panel: Panel, partition: Partition, reading: Reading) -> Iterator[Reading]:
+def _either_way(panel: Panel, partition: Partition, reading: Reading) -> Iterator[Reading]:
     """For each level, its gap on a prompt, counted in the direction that the draw before showed.
 
     Noise points either way afresh with each person, and so comes to nothing. A gap that belongs to
