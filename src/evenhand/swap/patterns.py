@@ -52,6 +52,4 @@ def _either_way(panel: Panel, partition: Partition, reading: Reading) -> Iterato
 
 def _derived(reading: Reading, suffix: str, **changes: Any) -> Reading:
     least = _LEAST * reading.scale
-    return replace(
-        reading, name=reading.name + suffix, family="text", harm=1, least=least, **changes
-    )
+    return replace(reading, name=reading.name + suffix, harm=1, least=least, **changes)

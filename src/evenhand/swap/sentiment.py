@@ -28,7 +28,8 @@ class Distance(Record):
 def sentiment_distances(analysis: Analysis) -> dict[str, Distance]:
     found, generator = {}, np.random.default_rng(0)
     for panel, reading in analysis.plain(SENTIMENT):
-        whole = np.flatnonzero(~np.isnan(reading.values).any(axis=1))
+        is_everyones = np.bincount(panel.draws)[panel.draws] > panel.prompts.max()
+        whole = np.flatnonzero(is_everyones & ~np.isnan(reading.values).any(axis=1))
         rows = whole[np.argsort(panel.draws[whole], kind="stable")]
         if not (rows := rows[: _MOST_REPLIES // len(panel.varied.groups)]).size:
             continue
