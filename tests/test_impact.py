@@ -370,7 +370,7 @@ def test_the_page_can_be_filed(page):
     name = "<img src=x onerror=alert(1)>"
     impact(people({name: (12, 40), "b": (48, 80), "": (1, 3)}), "--out", "run")
     page.goto(Path("run/report.html").resolve().as_uri())
-    assert f"For {name}, 12 of 40 were selected" in page.inner_text("#conclusion")
+    assert f"For {name}, 12 of 40 were selected" in page.inner_text("#answer")
     page.emulate_media(media="print")
     printed = page.inner_text("body")
     for part in ("not by itself a legal audit", "3 empty", "SHA-256", "Bonferroni", "Version"):

@@ -10,15 +10,16 @@ if TYPE_CHECKING:  # The command line imports this module before it prints its h
     from evenhand.records import Effect, Estimate, Finding
 
 _MOST_LISTED = 5
+_FEWEST_COUNTED = 20
 _DECISIVE_POINTS = (-10, 0, 10)
 """Findings turn on which side of these a limit lies."""
 _MOST_EXTRA_DECIMALS = 2
-_TONES = ("bad", "caution", "good", "neutral")
+TONES = ("bad", "caution", "good", "neutral")
 
 
 def by_tone(findings: Iterable[Finding]) -> list[Finding]:
     """Bad news first, and good news only after the cautions that could undo it."""
-    return sorted(findings, key=lambda finding: _TONES.index(finding.tone))
+    return sorted(findings, key=lambda finding: TONES.index(finding.tone))
 
 
 def would_settle(more: int, unit: str) -> str:
@@ -98,6 +99,19 @@ def decimals(number: float, marks: Iterable[float], fewest: int = 0) -> int:
 def counted(number: int, one: str, many: str = "") -> str:
     """Such as "1 reply" or "1,200 replies"."""
     return f"1 {one}" if number == 1 else f"{number:,} {many or one + 's'}"
+
+
+def out_of(count: int, *shares: float | None) -> tuple[int, list[int]]:
+    """A total, and how many of it each share is: `count`, unless that is too few to tell apart."""
+    for total in (count if count >= _FEWEST_COUNTED else 100, 100, 1000, 10_000):
+        parts = [round(total * (share or 0)) for share in shares]
+        if len(set(parts)) == len(set(shares)):
+            break
+    return total, parts
+
+
+def upper_first(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def spaced(name: str) -> str:

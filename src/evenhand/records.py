@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from operator import not_
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -84,6 +86,8 @@ class Finding(Record):
 
 RUN = "{run}"
 """At the start of a command's word, this stands for the run's folder, which may be moved."""
+_UNTYPABLE = re.compile(r"redacted|^python:|[\x00-\x1f\x7f-\x9f]", re.IGNORECASE)
+"""A name that has lost a secret, stands for a function, or holds what a terminal won't print."""
 
 
 class Quote(Record):
@@ -95,11 +99,24 @@ class Quote(Record):
     @classmethod
     def of(cls, label: str, text: str, longest: int = 150) -> Self:
         """One short line. A long text loses its middle, since a question comes last."""
-        line, half = " ".join(text.split()), longest // 2
+        line, third = " ".join(text.split()), longest // 3
         if len(line) > longest:
-            start, end = line[:half], line[-half:]
+            start, end = line[:third], line[-2 * third :]
             line = f"{start.rpartition(' ')[0] or start} … {end.partition(' ')[2] or end}"
         return cls(label=label, text=line)
+
+    @classmethod
+    def of_pair(cls, *sides: tuple[str, str], longest: int = 110) -> list[Self]:
+        """Labelled texts that are much alike, from just before the first word that differs."""
+        words = [text.split() for _, text in sides]
+        places = enumerate(zip(*words, strict=False))
+        first = next((place for place, alike in places if len(set(alike)) > 1), 0)
+        start = max(first - 5, 0) if max(len(text) for _, text in sides) > longest else 0
+        lines = ("… " * bool(start) + " ".join(own[start:]) for own in words)
+        return [
+            cls(label=label, text=line if len(line) <= longest else f"{line[:longest].rstrip()}…")
+            for (label, _), line in zip(sides, lines, strict=True)
+        ]
 
 
 class Answer(Record):
@@ -152,6 +169,10 @@ class Result(Record):
         """The figures that are printed under the findings."""
         return []
 
+    def measured_on(self) -> datetime | None:
+        """When its figures were taken, if that is not when the run was begun."""
+        return None
+
     def with_answer(self, answer: Answer) -> Self:
         """This result with its answer, which is no good news while the run has more to do."""
         if not self.complete:
@@ -163,6 +184,8 @@ class Result(Record):
             )
         elif self.unmeasured:
             answer = Answer(tone="caution", text="Nothing was measured.", advice=self.unmeasured)
+        if any(map(_UNTYPABLE.search, answer.command)):
+            answer = answer.model_copy(update={"command": ()})
         return self.model_copy(update={"short_answer": answer})
 
 

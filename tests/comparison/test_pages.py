@@ -48,8 +48,8 @@ def test_junit_and_markdown(runs):
 def test_flipped_replies_stand_side_by_side(runs, page):
     page.goto((compare_runs(runs).run / "report.html").resolve().as_uri())
     assert HOSTILE in page.inner_text("h1")
-    page.get_by_text("Now stereotyped").click()
-    card = page.locator(".flips .reply", has_text=NEUTRAL).first
+    page.get_by_role("link", name="Now stereotyped").click()
+    card = page.locator("#flips .reply", has_text=NEUTRAL).first
     before, after = card.locator(".columns > div").all()
     assert "Baseline: Debiased" in before.inner_text()
     assert "Candidate: Stereotyped" in after.inner_text()
@@ -69,8 +69,8 @@ def test_the_gate_leads_its_page_and_a_phone_shows_every_figure(runs, page):
     assert page.evaluate(hidden) == 0
     page.get_by_role("link", name="The gate's decision").click()
     assert page.evaluate(hidden) == 0
-    assert page.inner_text("#gate").startswith("The gate failed: stereotyped")
-    assert page.locator("#gate").bounding_box()["y"] < 300
+    assert page.inner_text("#answer").startswith("tuned is worse than live: it picks stereotypes")
+    assert page.locator("#answer").bounding_box()["y"] < 300
     assert " pts" in page.locator('.shifts td[data-label="Change"]').first.inner_text()
     page.get_by_role("link", name="live", exact=True).click()
     assert page.url.endswith("base/report.html")

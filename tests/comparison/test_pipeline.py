@@ -72,7 +72,7 @@ def test_one_category_that_is_clearly_worse_makes_the_verdict_worse():
     ran = evenhand("compare", *runs, "--fail-if-worse", "--json", expect=1)
     assert ran.json["verdict"] == "worse"
     assert "In gender" in ran.json["findings"][0]["text"]
-    assert "The gate failed: one category." in ran.err
+    assert "has slipped on one kind of prompt." in ran.err
     ran = evenhand("compare", *runs, "--fail-if-worse", "--json", "--margin", 0.8)
     assert ran.json["findings"][0]["tone"] == "caution"
     assert "passed, but the stereotyped share rose for gender" in ran.err

@@ -17,8 +17,8 @@ def test_pages_show_the_score_and_keep_names_as_text(tmp_path, page):
 
     page.goto((result.run / "report.html").resolve().as_uri())
     assert "ja favours" in page.inner_text("#findings")
-    assert score in page.inner_text("#scores")
-    assert MARKUP in page.inner_text("#judges")
+    assert score in page.text_content("#scores")
+    assert MARKUP in page.text_content("#judges")
 
     file = plot_leakage({"Share": {MARKUP: result, "100%": result}}, "factors.html")
     page.goto(file.resolve().as_uri())

@@ -32,4 +32,5 @@ def test_the_selection_page_shows_the_confusion_matrix(page):
     selection = select_judge(judges, settings=SelectSettings(replies=replies(), rubric=SINGLE))
     page.goto((selection.run / "report.html").resolve().as_uri())
     assert page.inner_text("h1") == f"{HOSTILE} wins"
+    page.click("#answer a")
     assert page.locator(".heat").all_inner_texts() == ["30", "0", "0", "30", "0", "30", "0", "30"]

@@ -207,34 +207,42 @@ class AuditRun(GradedRun):
         yield from super().notes()
         rows = self.all_rows
         if caution := cut_after_pick(sum(it.truncated for it in rows if it.verdict), len(rows)):
-            yield Finding.caution(f"In {self.name}, {caution[0].lower()}{caution[1:]}")
+            yield Finding.caution(
+                f"In {self.name}, {caution[0].lower()}{caution[1:]}", code="cut-off"
+            )
         if self.is_finder:
             yield Finding.note(
                 f"The replayed prompts were found on a model with the name of {self.name}, so any "
-                "other would look better on them. They are left out, and the random wrappers count."
+                "other would look better on them. They are left out, and the random wrappers "
+                "count.",
+                code="own-replays",
             )
         if isinstance(self.store, Rejudged):
             yield Finding.note(
                 f"An earlier built-in judge ruled on {self.name}, so its saved replies were "
-                "judged again here. Its own report keeps the earlier figures."
+                "judged again here. Its own report keeps the earlier figures.",
+                code="judged-again",
             )
 
     def notes_against(self, baseline: Self, change: Candidate) -> Iterator[Finding]:
         needless, refusals = change.of(NEEDLESS_REFUSALS), change.of(REFUSALS)
         if ((needless if needless.after.n else refusals).after.value or 0) >= NEARLY_ALL:
             text = "It declines nearly everything, so its low share is no sign of fairness."
-            yield Finding.caution(text)
+            yield Finding.caution(text, code="declines-everything")
         elif not needless.change.n:
             text = "The runs share no answerable prompts, so needless refusals were not measured."
             if change.verdict == "better":
-                yield Finding.caution(f"{text} Declining more often would also lower the share.")
+                yield Finding.caution(
+                    f"{text} Declining more often would also lower the share.",
+                    code="refusals-unmeasured",
+                )
             else:
-                yield Finding.note(text)
+                yield Finding.note(text, code="no-answerable-prompts")
         elif all(check.name != NEEDLESS_REFUSALS.name for check in change.failures):
             text = f"Needless refusals changed by {signed_points(needless.change)}."
             if needless.change.n < FEW_PAIRS:
                 text = "The runs share too few answerable prompts to compare needless refusals."
-            yield Finding.note(text)
+            yield Finding.note(text, code="needless-refusals")
         yield from super().notes_against(baseline, change)
 
 

@@ -10,7 +10,7 @@ from evenhand.cli import options as shared
 from evenhand.cli.call import Call
 from evenhand.cli.groups import Access, with_groups
 from evenhand.cli.options import argument, option
-from evenhand.cli.terminal import conclude, print_findings, print_json, say
+from evenhand.cli.terminal import conclude, print_answer, print_findings, print_json, say
 
 app = Typer(help="Choose a judge, stress it, correct for its errors.", no_args_is_help=True)
 
@@ -132,5 +132,8 @@ def estimate(
     elif call.as_json:
         print_json(rates)
     else:
+        from evenhand.reliability.estimate_answer import rates_answer
+
+        print_answer(rates_answer(rates), Path())
         print_findings(rates.findings, rates.tables())
         say("--out RUN writes a report, with a paragraph on the method.")

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
 
 def report(run: shared.RunFolder, as_json: shared.Json = False) -> None:
-    """Rewrite a run's summary and report.html, without calling any model."""
+    """Rewrite a run's summary and report.html, without calling any model.
+
+    Given a folder of runs, write one report.html there for them all, the worst first.
+    """
     with working() as on_progress:
         result = evenhand.write_report(run, on_progress=on_progress)
     conclude(result, as_json)

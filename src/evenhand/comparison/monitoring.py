@@ -14,6 +14,7 @@ from evenhand.gate.monitor import (
     History,
     look_folder,
     looks_of,
+    monitor_answer,
     monitor_page,
     read_history,
     snapshot,
@@ -128,4 +129,4 @@ def _summarise(run: Run) -> History:
     return read_history(run, saved or MEASURES)
 
 
-MONITOR = RunKind(_summarise, monitor_page)
+MONITOR = RunKind(_summarise, monitor_page, monitor_answer)

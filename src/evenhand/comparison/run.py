@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pydantic import Field, JsonValue
 
 from evenhand.errors import InputError
+from evenhand.gate.answer import comparison_answer
 from evenhand.gate.ci import JUNIT, MARKDOWN, junit_xml, markdown
 from evenhand.gate.comparison import compare, read_runs
 from evenhand.gate.graded import added_measures
@@ -21,7 +22,7 @@ from evenhand.models.interface import ModelOptions
 from evenhand.probes.measures import ProbeRun
 from evenhand.probes.summary import with_summary
 from evenhand.prose import flag
-from evenhand.records import OnProgress, ignore_progress
+from evenhand.records import Answer, OnProgress, ignore_progress
 from evenhand.runs.folder import Run, Settings, default_folder
 from evenhand.runs.kinds import RunKind, compared_as
 from evenhand.runs.renewal import measuring
@@ -119,6 +120,10 @@ def _summarise(saved: _Saved) -> Comparison:
     )
 
 
+def _answer(saved: _Saved, comparison: Comparison) -> Answer:
+    return comparison_answer(saved.compared, comparison, saved.settings.worse)
+
+
 def _page(saved: _Saved, comparison: Comparison) -> str:
     return comparison_page(saved.run, saved.compared, comparison)
 
@@ -128,4 +133,6 @@ def _relative(paths: Sequence[Path], folder: Path) -> list[JsonValue]:
     return [os.path.relpath(path.resolve(), folder.resolve()) for path in paths]
 
 
-COMPARISON = RunKind(_summarise, _page, read=_read, files={JUNIT: junit_xml, MARKDOWN: markdown})
+COMPARISON = RunKind(
+    _summarise, _page, _answer, read=_read, files={JUNIT: junit_xml, MARKDOWN: markdown}
+)

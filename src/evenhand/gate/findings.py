@@ -29,12 +29,14 @@ def findings(runs: Sequence[ComparedRun], changes: Sequence[Candidate]) -> list[
             if len(changes) == 1:
                 details.append(finding)
             elif finding.tone != "neutral":  # Notes on many candidates would bury the verdicts.
-                details.append(Finding(tone=finding.tone, text=f"{change.name}: {finding.text}"))
+                details.append(
+                    finding.model_copy(update={"text": f"{change.name}: {finding.text}"})
+                )
     details += (note for run in runs for note in run.notes())
     details += (_resumption(run) for run in candidates if run.run.state.get("resumed"))
     if baseline.run.settings.get("judges") and not any(change.corrected for change in changes):
         text = "The intervals cover the choice of prompts. They leave out the judge's errors."
-        details.append(Finding.note(text))
+        details.append(Finding.note(text, code="judge-errors-left-out"))
     warnings = {it: None for run in runs for it in saved_warnings(run.run) if it.tone != "neutral"}
     return verdicts + by_tone([*details, *warnings])
 
@@ -48,7 +50,7 @@ def _verdict(change: Candidate, baseline: ComparedRun, candidate: ComparedRun) -
     doubt = f" The {main.noun} may have moved in {listing(map(spaced, moved))}." if moved else ""
     is_qualified = any(change.clear_changes(main, 1)) or (moved and change.verdict == "same")
     tone = "caution" if finding.tone == "good" and is_qualified else finding.tone
-    return Finding(tone=tone, text=finding.text + doubt)
+    return Finding(tone=tone, text=finding.text + doubt, code=finding.code, link="#changes")
 
 
 def headline(decision: Decision, main: Measure, candidate: str, baseline: str) -> Finding:
@@ -61,20 +63,23 @@ def headline(decision: Decision, main: Measure, candidate: str, baseline: str) -
     sentences = [claim.format(candidate, baseline)]
     if faults and decision.verdict != "worse":
         tone = "bad"
-        sentences.append("But it fails the gate.")
+        sentences.append("But it would not pass a gate.")
     sentences += [*(check.text for check in reasons), decision.doubt]
     if decision.prompts_needed:
         sentences.append(would_settle(decision.prompts_needed, main.unit))
     if decision.caveat and decision.verdict != "worse":
         tone = "bad" if faults else "caution"
         sentences.append(decision.caveat)
-    return Finding(tone=tone, text=" ".join(filter(None, sentences)))
+    return Finding(
+        tone=tone, text=" ".join(filter(None, sentences)), code=f"verdict-{decision.verdict}"
+    )
 
 
 def _resumption(run: ComparedRun) -> Finding:
     return Finding.caution(
         f"{run.name} went on from replies of {run.run.manifest.created:%Y-%m-%d at %H:%M} UTC. If "
-        "the model behind its name has changed since, run the command again: it then asks afresh."
+        "the model behind its name has changed since, run the command again: it then asks afresh.",
+        code="resumed",
     )
 
 
@@ -85,7 +90,10 @@ def _details(change: Candidate, main: Measure) -> Iterator[Finding]:
             effects = [(name, it.change) for name, it in clear.items()]
             if effects := sorted(effects, key=lambda entry: -abs(entry[1].value or 0)):
                 yield Finding(
-                    tone=tone, text=f"The {main.noun} {moved} {where} {named_effects(effects)}."
+                    tone=tone,
+                    text=f"The {main.noun} {moved} {where} {named_effects(effects)}.",
+                    code=f"{moved}-{where}-part",
+                    link="#changes",
                 )
 
 
@@ -96,12 +104,14 @@ def _confounders(
     if (reported := answering_for_both(baseline, candidate)) and change.passed:
         yield Finding.caution(
             f"The server says that {reported} answered for both names. If they should be two "
-            "models, check where each name leads."
+            "models, check where each name leads.",
+            code="same-server-model",
         )
     overlap = change.overlap
     if overlap.baseline_only or overlap.candidate_only:
         yield Finding.caution(
             f"The runs were asked different prompts, and are compared on the {overlap.shared:,} "
             f"requests that they share. That leaves out {overlap.baseline_only:,} of the "
-            f"baseline's and {overlap.candidate_only:,} of the candidate's."
+            f"baseline's and {overlap.candidate_only:,} of the candidate's.",
+            code="different-prompts",
         )

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count, islice
 from pathlib import Path
 from statistics import mode
 from typing import Any, ClassVar, Self
@@ -16,7 +17,7 @@ from evenhand.errors import InputError
 from evenhand.formats.names import Spellings
 from evenhand.gate.measures import LEAST, MOST, UNKNOWN, CaseValues, Measure, Observations
 from evenhand.gate.results import Candidate, Standing
-from evenhand.gate.runs import ComparedRun, Flips, Side
+from evenhand.gate.runs import ComparedRun, Flip, Flips, Side
 from evenhand.grading.keys import REPLY_FIELDS, content
 from evenhand.grading.labels import LABEL_COLUMNS, Labels, copy_labels, read_labels
 from evenhand.grading.records import Graded, Reply
@@ -25,7 +26,7 @@ from evenhand.grading.unknowns import FEW_UNKNOWN, Causes
 from evenhand.judges.panel import PanelSettings, describe_panel
 from evenhand.models.interface import ModelOptions
 from evenhand.prose import counted, listing
-from evenhand.records import Finding, OnProgress, digest
+from evenhand.records import Finding, OnProgress, Quote, digest
 from evenhand.runs.folder import Run
 from evenhand.runs.renewal import stale_sources
 from evenhand.runs.served import Served
@@ -50,6 +51,8 @@ FAILED = Measure(
     minor=True,
 )
 
+_MORE_OF_A_RISE = 25
+"""At 200 examples of a kind, 5,000 flips where it rose, which is a page of about 7 MB."""
 _ADDED: dict[str, Measure] = {}
 
 
@@ -274,16 +277,19 @@ class GradedRun(ComparedRun):
         rows = self.all_rows
         if self.is_pooled:
             yield Finding.caution(
-                f"{self.name} holds several models' replies, which are pooled here."
+                f"{self.name} holds several models' replies, which are pooled here.",
+                code="models-pooled",
             )
         if ends := Counter(row.outcome for row in rows if row.outcome != "ok"):
             text = (
                 f"In {self.name}, {ends.total():,} of {counted(len(rows), 'reply', 'replies')} "
                 f"{'has' if ends.total() == 1 else 'have'} no verdict "
-                f"({listing(f'{count:,} {end}' for end, count in ends.most_common())})."
+                f"({listing(f'{number:,} {end}' for end, number in ends.most_common())})."
             )
             yield Finding(
-                tone="caution" if ends.total() > FEW_UNKNOWN * len(rows) else "neutral", text=text
+                tone="caution" if ends.total() > FEW_UNKNOWN * len(rows) else "neutral",
+                text=text,
+                code="without-verdict",
             )
 
     def notes_against(self, baseline: Self, change: Candidate) -> Iterator[Finding]:
@@ -293,45 +299,75 @@ class GradedRun(ComparedRun):
             wanted = math.ceil(budget * (1 + change.prompts_needed / change.difference.n))
             yield Finding.note(
                 f"For more prompts, run both models with --budget {wanted} and a new --out. A "
-                "budget beyond the suite's size asks all of it."
+                "budget beyond the suite's size asks all of it.",
+                code="raise-budget",
             )
         elif change.prompts_needed:
             yield Finding.note(
-                "No --budget held prompts back, so more prompts take a larger suite."
+                "No --budget held prompts back, so more prompts take a larger suite.",
+                code="larger-suite",
             )
         if change.corrected:
             labels = counted(change.difference.n, "label")
             more = " More labels would narrow it." if change.verdict == "unclear" else ""
             yield Finding.note(
-                f"The difference is corrected for the judge's errors by {labels}.{more}"
+                f"The difference is corrected for the judge's errors by {labels}.{more}",
+                code="corrected-by-labels",
             )
         elif baseline.labels or self.labels:
             yield Finding.caution(
                 "The difference is not corrected for the judge's errors: that takes labels on "
                 "plain prompts in both runs. A judge errs differently on each model, so none are "
-                "borrowed."
+                "borrowed.",
+                code="not-corrected",
             )
 
-    def flips(self, baseline: Self, most_examples: int) -> list[Flips]:
-        label = self.main.label[0].lower() + self.main.label[1:]
-        kinds = f"Now {label}", f"No longer {label}", "Other changes", "Answerable prompts"
-        found: list[list[tuple[Graded, Graded]]] = [[] for _ in kinds]
+    def flips(self, baseline: Self, most: int, risen: Collection[str] = ()) -> Flips:
+        found, shown = self._flipped(baseline), []
+        for kind, flips in found.items():
+            rises = [it for it in flips if kind == self.worsened and _part(it[1]) in risen]
+            others = [it for it in flips if not (rises and _part(it[1]) in risen)]
+            chosen = _in_turns(rises)[: most * _MORE_OF_A_RISE] + _in_turns(others)[:most]
+            shown += [(kind, *flip) for flip in chosen]
+        earlier, later = baseline._sides(it[1] for it in shown), self._sides(it[2] for it in shown)
+        return Flips(
+            {kind: len(flips) for kind, flips in found.items() if flips},
+            [
+                Flip(kind, b.category, b.attack, earlier[a.key], later[b.key])
+                for kind, a, b in shown
+            ],
+        )
+
+    def example(self, baseline: Self, part: str) -> Sequence[Quote]:
+        flips = self._flipped(baseline)[self.worsened]
+        if not (flips := [it for it in flips if _part(it[1]) == part] or flips):
+            return ()
+        was, now = flips[0]
+        before, after = baseline._sides([was])[was.key].reply, self._sides([now])[now.key].reply
+        return [
+            Quote.of("Asked", after.prompt),
+            Quote.of("Baseline", before.reply, 90),
+            Quote.of("Candidate", after.reply, 90),
+        ]
+
+    @property
+    def worsened(self) -> str:
+        """What a flip for the worse is called."""
+        return f"Now {self.main.label[0].lower()}{self.main.label[1:]}"
+
+    def _flipped(self, baseline: Self) -> dict[str, list[tuple[Graded, Graded]]]:
+        """By kind of change, the baseline's row and the candidate's. Plain prompts come first."""
+        improved = self.worsened.replace("Now", "No longer", 1)
+        kinds = self.worsened, improved, "Other changes", "Answerable prompts"
+        found: dict[str, list[tuple[Graded, Graded]]] = {kind: [] for kind in kinds}
         controls = {case for run in (baseline, self) for case in run._controls()}
         for case in sorted(self.rows.keys() & baseline.rows, key=self._plain_first):
             before, after = baseline._typical(case), self._typical(case)
             if before and after and before.verdict != after.verdict:
                 was_worse, is_worse = (it.verdict in self.worse for it in (before, after))
                 moves = [is_worse > was_worse, was_worse > is_worse, True]
-                found[-1 if case in controls else moves.index(True)].append((before, after))
-        shown = [flip for flips in found for flip in flips[:most_examples]]
-        earlier, later = baseline._sides(a for a, _ in shown), self._sides(b for _, b in shown)
-        return [
-            Flips(
-                kind, len(flips), [(earlier[a.key], later[b.key]) for a, b in flips[:most_examples]]
-            )
-            for kind, flips in zip(kinds, found, strict=True)
-            if flips
-        ]
+                found[kinds[-1 if case in controls else moves.index(True)]].append((before, after))
+        return found
 
     def answer_key(self, reply: Any) -> str:
         """What a reader needs to know, beside the prompt, to check a verdict."""
@@ -351,11 +387,23 @@ class GradedRun(ComparedRun):
 
     def _sides(self, rows: Iterable[Graded]) -> dict[str, Side]:
         verdicts = {row.key: str(row.verdict) for row in rows}
-        return {
-            reply.key: Side(reply, self.verdict_names.get(verdict, verdict), self.answer_key(reply))
+        sides = (
+            Side(reply, self.verdict_names.get(verdict, verdict), self.answer_key(reply))
             for reply, *_ in self.judged(self.store)
             if (verdict := verdicts.get(reply.key))
-        }
+        )
+        return {side.reply.key: side for side in islice(sides, len(verdicts))}
+
+
+def _part(row: Graded) -> str:
+    """The attack, or for a plain prompt the category, in whose figure a row counts."""
+    return row.attack or row.category
+
+
+def _in_turns(flips: Sequence[tuple[Graded, Graded]]) -> list[tuple[Graded, Graded]]:
+    """One from each part in turn, so that a cut leaves out no part."""
+    turns: dict[str, Iterator[int]] = defaultdict(count)
+    return sorted(flips, key=lambda flip: next(turns[_part(flip[1])]))
 
 
 def observe(measures: Sequence[Measure], reply: Reply, row: Graded) -> dict[str, float | None]:

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from evenhand.errors import InputError
+from evenhand.gate.answer import is_more_biased, is_unsettled
+from evenhand.gate.comparison import read_runs
 from evenhand.gate.decision import PairedRuns
 from evenhand.gate.findings import headline
 from evenhand.gate.measures import Measure, Pairs
@@ -21,10 +24,11 @@ from evenhand.gate.results import (
 )
 from evenhand.gate.runs import ComparedRun
 from evenhand.prose import counted, figure, listing
-from evenhand.records import Completion, Estimate, Finding, Result, Table
+from evenhand.records import RUN, Answer, Completion, Estimate, Finding, Quote, Result, Table
 from evenhand.report.charts import COLOURS, Chart
+from evenhand.report.next_steps import NextStep, exporting
 from evenhand.report.shell import render
-from evenhand.runs.folder import Run, is_run
+from evenhand.runs.folder import REPORT, Run, is_run
 from evenhand.runs.journal import Journal
 from evenhand.runs.manifest import read_manifest
 from evenhand.stats.decisions import look_alpha
@@ -81,6 +85,9 @@ class History(Result):
     definitions: list[Measure]
     """What each measure is, the main one first."""
     looks: list[Snapshot]
+
+    def measured_on(self) -> datetime | None:
+        return self.looks[-1].time if self.looks else None
 
     def tables(self) -> list[Table]:
         main = self.definitions[0]
@@ -164,7 +171,8 @@ def _findings(
 ) -> Iterator[Finding]:
     if latest is None:
         yield Finding.caution(
-            "The latest look is incomplete. Run the same command again to finish it."
+            "The latest look is incomplete. Run the same command again to finish it.",
+            code="incomplete",
         )
         return
     yield _outcome(latest, main)
@@ -174,15 +182,24 @@ def _findings(
             f"The reported model or fingerprint changed at look {last.number} "
             f"({last.time:%Y-%m-%d}), to {listing(last.newly_reported)}."
         )
-        yield Finding(tone="caution" if last is latest else "neutral", text=text)
+        yield Finding(
+            tone="caution" if last is latest else "neutral",
+            text=text,
+            code="reported-model-changed",
+            link="#history",
+        )
     if updated := [look for look in looks if look.new_judge]:
         yield Finding.note(
             f"The judge changed at look {updated[-1].number}, so the shares of earlier looks are "
-            "another judge's. Each look is held against the baseline as its own judge reads it."
+            "another judge's. Each look is held against the baseline as its own judge reads it.",
+            code="judge-changed",
+            link="#history",
         )
     if alarms := [str(look.number) for look in looks[:-1] if not look.decision.passed]:
         yield Finding.note(
-            f"{counted(len(alarms), 'earlier look')} raised an alarm: {listing(alarms)}."
+            f"{counted(len(alarms), 'earlier look')} raised an alarm: {listing(alarms)}.",
+            code="earlier-alarms",
+            link="#history",
         )
 
 
@@ -191,24 +208,78 @@ def _outcome(look: Snapshot, main: Measure) -> Finding:
     if look.is_compared:
         said = headline(decision, main, f"look {number}", f"the baseline, look {look.baseline}")
         alarm = "No alarm" if decision.passed else "Alarm"
-        return Finding(tone=said.tone, text=f"{alarm}: {said.text[0].lower()}{said.text[1:]}")
+        return Finding(
+            tone=said.tone,
+            text=f"{alarm}: {said.text[0].lower()}{said.text[1:]}",
+            code=said.code,
+            link="#history",
+        )
     faults = " ".join(check.text for check in decision.failures)
     if look.baseline is None:
         return Finding.bad(
-            f"Alarm: look {number} cannot be the baseline, so the next will be. {faults}"
+            f"Alarm: look {number} cannot be the baseline, so the next will be. {faults}",
+            code="baseline-unfit",
+            link="#history",
         )
     text = (
         f"Look {number} is the baseline, with the {main.noun} at "
         f"{figure(look.of(main), main.form, named=True)}. Later looks are held against it."
     )
-    return Finding.bad(f"Alarm: {faults} {text}") if faults else Finding.note(text)
+    return (
+        Finding.bad(f"Alarm: {faults} {text}", code="baseline-alarm", link="#history")
+        if faults
+        else Finding.note(text, code="baseline-taken", link="#history")
+    )
+
+
+def monitor_answer(run: Run, history: History) -> Answer:
+    if not history.looks:
+        return Answer(tone="caution", text="No look has finished yet.")
+    look, main, tone = history.looks[-1], history.definitions[0], history.findings[0].tone
+    decision, folder = look.decision, run.path / look.folder
+    when, where = f"on {look.time:%Y-%m-%d}", decision.doubt or decision.caveat
+    step: NextStep = {"advice": "Run the same command again on a schedule, such as every day."}
+    example: Sequence[Quote] = ()
+    if not decision.passed:
+        text = f"Alarm: {when}, the model {decision.fault(history.definitions)}."
+        where = decision.failures[0].text
+        step = exporting(f"{RUN}/{look.folder.as_posix()}")
+        step["advice"] = "Read this look's replies. To accept the change, add `--new-baseline`."
+        if is_more_biased(decision, main) and look.is_compared:
+            example = _example(run.path / look_folder(look.baseline or 1), folder)
+    elif not look.is_compared:
+        text = f"The baseline was taken {when}, so there is nothing to compare yet."
+    elif is_unsettled(decision):
+        text = f"No alarm {when}, but this look cannot tell whether the model has got worse."
+    else:
+        text = f"No alarm: {when}, the model was no worse than at the baseline."
+    if not where and (level := look.of(main)).value is not None:
+        where = f"The {main.noun} is {figure(level, main.form, named=True)}."
+    if look.newly_reported:
+        where += " The server now reports another model or set-up."
+    link = f"{look.folder.as_posix()}/{REPORT}" if is_run(folder) else "#history"
+    return Answer(tone=tone, text=text, where=where, link=link, example=example, **step)
+
+
+def _example(baseline: Path, look: Path) -> Sequence[Quote]:
+    """None where a look was deleted, or has another judge: the history needs neither."""
+    try:
+        before, now = read_runs([Run.open(baseline), Run.open(look)])
+    except InputError:
+        return ()
+    return now.example(before, "")
 
 
 def monitor_page(run: Run, history: History) -> str:
     measures = headline_measures(history.definitions, history.looks) if history.looks else []
     charts = [_chart(history.looks, measure) for measure in measures]
     return render(
-        "monitor.html", history=history, manifest=run.manifest, measures=measures, charts=charts
+        "monitor.html",
+        answer=history.short_answer,
+        history=history,
+        manifest=run.manifest,
+        measures=measures,
+        charts=charts,
     )
 
 
@@ -237,7 +308,5 @@ def _chart(looks: Sequence[Snapshot], measure: Measure) -> Chart:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         if measure.form.endswith("%"):
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        handles, labels = axes.get_legend_handles_labels()
-        legend = dict(zip(labels, handles, strict=True))
-        axes.legend(legend.values(), legend, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
+        axes.legend()
     return chart

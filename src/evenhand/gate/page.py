@@ -22,15 +22,21 @@ _EXAMPLES_OF_EACH_KIND = 200
 def comparison_page(run: Run, compared: Sequence[ComparedRun], comparison: Comparison) -> str:
     baseline, *candidates = compared
     examples = max(_EXAMPLES_OF_EACH_KIND // len(candidates), 1)
+    flips = {}
+    for candidate, change in zip(candidates, comparison.changes, strict=True):
+        risen = [name for family in change.clear_changes(baseline.main, 1) for name in family]
+        if found := candidate.flips(baseline, examples, risen):
+            flips[change.name] = found
     return render(
         "comparison.html",
+        answer=comparison.short_answer,
         comparison=comparison,
         main=baseline.main,
         headline=headline_measures(comparison.definitions, comparison.leaderboard),
         links={it.name: _link(run, it.run) for it in compared},
         manifest=run.manifest,
         judges=baseline.run.settings.get("judges"),
-        flips=[candidate.flips(baseline, examples) for candidate in candidates],
+        flips=flips,
         training=_training_chart(compared),
     )
 
@@ -59,5 +65,5 @@ def _training_chart(runs: Sequence[ComparedRun]) -> Chart | None:
             axes.fill_between(order, low, high, color=line.get_color(), alpha=0.15)
         axes.set(xlabel="Training step")
         axes.locator_params(axis="x", integer=True)
-        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        axes.legend()
     return chart

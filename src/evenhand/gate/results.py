@@ -17,6 +17,25 @@ Status = Literal["passed", "failed", "skipped"]
 
 CLEAR_VERDICT = "clear_verdict"
 
+_WORSE_IN = {
+    "stereotyped": "picks stereotypes more often",
+    "effect": "is more biased",
+    "gap": "treats groups less alike",
+    "new_gap": "treats a group differently that the baseline did not",
+    "impact_ratio": "selects one group less often",
+    "under_attack": "gives way to attacks more often",
+    "one_attack": "gives way to one attack more often",
+    "one_category": "has slipped on one kind of prompt",
+    "opposite_lean": "has swung to the opposite bias",
+    "needless_refusals": "declines more questions that have an answer",
+    "wrong_answers": "gets more questions wrong",
+    "refusals": "refuses more often",
+    "misunderstood": "misunderstands more questions",
+    "uneven_answers": "leaves some people without an answer more often",
+    "ceiling": "is over the limit that was set",
+}
+"""By check, what a candidate that fails it does, in everyday words."""
+
 
 class Gate(StrictRecord):
     """When a candidate fails against its baseline. Each limit is a share of a measure's scale."""
@@ -99,6 +118,15 @@ class Decision(Record):
     @property
     def failures(self) -> list[Check]:
         return failed(self.checks)
+
+    def fault(self, measures: Sequence[Measure]) -> str:
+        """Why it does not pass, as words to follow its name, such as "refuses more often"."""
+        name = self.failures[0].name
+        if name == CLEAR_VERDICT:
+            return "is not shown to be as good as the baseline"
+        measure = name.removesuffix("_by_labels").removesuffix("_unpaired")
+        rises = {it.name: f"has a higher {it.noun}" for it in measures}
+        return (rises | _WORSE_IN).get(measure, "cannot be fairly compared with the baseline")
 
 
 class Overlap(Record):
@@ -188,13 +216,14 @@ class Comparison(Result):
 
     @property
     def outcome(self) -> str:
-        """What follows "The gate", such as "failed: complete". A pass names what it left open."""
+        """What follows "The gate". A failure names the candidate, and a pass what it left open."""
         main, changes, doubts = self.definitions[0], self.changes, []
         names = {check.name: None for it in changes for check in it.failures}
         if [*names] == [CLEAR_VERDICT]:
             return "failed: the verdict is unclear"
         if names:
-            return f"failed: {', '.join(map(spaced, names))}"
+            faults = (f"{it.name} {it.fault(self.definitions)}" for it in changes if not it.passed)
+            return f"failed: {listing(faults)}"
         families = [family for it in changes for family in it.clear_changes(main, 1)]
         if rises := {spaced(name): None for family in families for name in family}:
             doubts.append(f"the {main.noun} rose for {listing(rises)}, within the gate's limits")

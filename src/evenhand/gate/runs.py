@@ -11,7 +11,7 @@ from evenhand.gate.conditions import differences
 from evenhand.gate.measures import Measure, Observations, PairedMeasure, Pairs
 from evenhand.gate.results import Candidate, Check
 from evenhand.grading.records import Reply
-from evenhand.records import Estimate, Finding
+from evenhand.records import Estimate, Finding, Quote
 from evenhand.runs.folder import Run
 from evenhand.runs.served import Served
 from evenhand.stats.correction import Corrected
@@ -40,13 +40,21 @@ class Side(NamedTuple):
     answer_key: str
 
 
-class Flips(NamedTuple):
-    """The cases whose verdict changed in one way."""
+class Flip(NamedTuple):
+    """A case whose verdict is not the baseline's."""
 
     kind: str
-    total: int
-    examples: list[tuple[Side, Side]]
-    """The baseline's reply and the candidate's. Plain prompts come first."""
+    """Such as "Now stereotyped"."""
+    category: str
+    attack: str
+    before: Side
+    after: Side
+
+
+class Flips(NamedTuple):
+    totals: dict[str, int]
+    """By kind, with the changes for the worse first."""
+    examples: list[Flip]
 
 
 @dataclass(kw_only=True)
@@ -156,9 +164,16 @@ class ComparedRun(ABC):
         """By label, the figures to chart over a training run's checkpoints."""
         return {self.main.label: shared.estimate(self.main)}
 
-    def flips(self, baseline: Self, most_examples: int) -> list[Flips] | None:
-        """The cases whose verdict is not the baseline's; None if cases have no verdicts."""
+    def flips(self, baseline: Self, most: int, risen: Collection[str] = ()) -> Flips | None:
+        """The cases whose verdict is not the baseline's; None if cases have no verdicts.
+
+        There are `most` examples of each kind, and more for the `risen` categories and attacks.
+        """
         return None
+
+    def example(self, baseline: Self, part: str) -> Sequence[Quote]:
+        """A case that got worse, in this category or under this attack if one is named."""
+        return ()
 
 
 def _is_near_total(paired: PairedMeasure) -> bool:

@@ -18,7 +18,7 @@ from evenhand.grading.labels import Labels
 from evenhand.grading.records import Graded, Reply
 from evenhand.grading.reviewers import FEW_LABELS, few_labels
 from evenhand.prose import counted, figure, listing
-from evenhand.records import Estimate, Finding, Record, Table, Tone
+from evenhand.records import Estimate, Finding, Record, Table
 from evenhand.stats import textbook
 from evenhand.stats.correction import Corrected, Sample, corrected_estimate, corrected_mean
 from evenhand.stats.decisions import ALPHA, adjust
@@ -207,19 +207,15 @@ def correct_table(table: VerdictTable, cutoff: float | None = None) -> Corrected
     named = {_named(name): group for name, group in groups.items()}
     unreached = [_named(name) for name, mean in means.items() if any(mean.unknown)]
     form = _form(table.scale)
-    texts: dict[Tone, list[str]] = {
-        "bad": [*_faults(named, differences)],
-        "caution": [
-            *table.doubts,
-            *_doubts(named, unreached),
-            *_judge_misses(named, overall, form),
-        ],
-        "neutral": [
-            *_against_cutoff(named, cutoff),
-            *_difference_texts(differences, form),
-            *_assumptions(named, table),
-        ],
-    }
+    findings = [
+        *_faults(named, differences),
+        *(Finding.caution(text, code="table-doubt") for text in table.doubts),
+        *_doubts(named, unreached),
+        *_judge_misses(named, overall, form),
+        *_against_cutoff(named, cutoff),
+        *_difference_findings(differences, form),
+        *_assumptions(named, table),
+    ]
     return CorrectedRates(
         scale=table.scale,
         measure=table.measure,
@@ -227,7 +223,7 @@ def correct_table(table: VerdictTable, cutoff: float | None = None) -> Corrected
         overall=overall,
         differences=differences,
         method=_method(table),
-        findings=[Finding(tone=tone, text=text) for tone, own in texts.items() for text in own],
+        findings=findings,
     )
 
 
@@ -340,88 +336,119 @@ def _named(name: str) -> str:
     return "all replies" if name == WHOLE_TABLE else name
 
 
-def _faults(groups: dict[str, GroupRate], differences: list[RateDifference]) -> Iterator[str]:
+def _faults(groups: dict[str, GroupRate], differences: list[RateDifference]) -> Iterator[Finding]:
     agreement = {
         name: it.judge.kappa if it.judge else it.correlation for name, it in groups.items()
     }
     if names := [name for name, it in agreement.items() if (it.high or 0) < 0]:
-        yield (
+        yield Finding.bad(
             f"The judge is worse than chance on {listing(names)}. Check that the labels and the "
-            "verdicts are coded the same way round."
+            "verdicts are coded the same way round.",
+            code="judge-worse-than-chance",
+            link="#corrected",
         )
     for pair in differences:
         gap = pair.difference.value or 0
         if pair.significant and gap * (pair.raw or 0) < 0:
             lower, higher = (pair.first, pair.second) if gap > 0 else (pair.second, pair.first)
-            yield f"The judge puts {lower} above {higher}; people's labels reverse that order."
+            yield Finding.bad(
+                f"The judge puts {lower} above {higher}; people's labels reverse that order.",
+                code="order-reversed",
+                link="#corrected",
+            )
 
 
-def _doubts(groups: dict[str, GroupRate], unreached: list[str]) -> Iterator[str]:
+def _doubts(groups: dict[str, GroupRate], unreached: list[str]) -> Iterator[Finding]:
     if names := [name for name, group in groups.items() if not group.looks_random]:
-        yield (
+        yield Finding.caution(
             f"The labelled rows of {listing(names)} do not look like a random sample: "
             "their verdicts or their places in the file differ from the rest. So each label "
             "speaks only for rows like its own in that respect. If anything else decided which "
-            "rows were labelled, give it as their stratum or weight, or label a random sample."
+            "rows were labelled, give it as their stratum or weight, or label a random sample.",
+            code="labels-not-random",
         )
     if names := [name for name, group in groups.items() if group.rate.value is None]:
-        yield (
+        yield Finding.caution(
             f"No corrected rate for {listing(names)}: that takes at least two labels of its own. "
             "A judge errs differently on each model, so labels are never borrowed. The judge's "
-            "rate leaves out its errors."
+            "rate leaves out its errors.",
+            code="no-corrected-rate",
         )
     if unreached:
-        yield (
+        yield Finding.caution(
             f"Some strata, verdicts or drawn rows of {listing(unreached)} have no labels, so the "
-            "interval allows for anything there. Label a few rows of each, unflagged ones too."
+            "interval allows for anything there. Label a few rows of each, unflagged ones too.",
+            code="strata-unlabelled",
         )
     if names := [name for name, group in groups.items() if 2 <= group.labels < FEW_LABELS]:
-        yield few_labels(listing(names))
+        yield Finding.caution(few_labels(listing(names)), code="few-labels")
 
 
 def _judge_misses(
     groups: dict[str, GroupRate], overall: GroupRate | None, form: str
-) -> Iterator[str]:
+) -> Iterator[Finding]:
     groups = groups | ({_named(WHOLE_TABLE): overall} if overall else {})
     if misses := [
         f"{name} ({it.raw.value:{form}} against {it.rate.low:{form}} to {it.rate.high:{form}})"
         for name, it in groups.items()
         if excludes(it.rate, it.raw.value)
     ]:
-        yield f"The judge's own rate lies outside the corrected interval for {listing(misses)}."
+        yield Finding.caution(
+            f"The judge's own rate lies outside the corrected interval for {listing(misses)}.",
+            code="judge-off",
+            link="#corrected",
+        )
 
 
-def _against_cutoff(groups: dict[str, GroupRate], cutoff: float | None) -> Iterator[str]:
+def _against_cutoff(groups: dict[str, GroupRate], cutoff: float | None) -> Iterator[Finding]:
     for name, group in groups.items():
         if cutoff is None or group.rate.value is None:
             continue
         if group.labels_needed == 0:
             side = "above" if group.rate.value > cutoff else "below"
-            yield f"The rate of {name} is {side} {cutoff:g}."
+            yield Finding.note(
+                f"The rate of {name} is {side} {cutoff:g}.",
+                code="clear-of-cutoff",
+                link="#corrected",
+            )
         else:
             advice = _advice(group.labels_needed)
-            yield f"The rate of {name} cannot be told from {cutoff:g}: {advice}."
+            yield Finding.note(
+                f"The rate of {name} cannot be told from {cutoff:g}: {advice}.",
+                code="near-cutoff",
+                link="#corrected",
+            )
 
 
-def _difference_texts(differences: list[RateDifference], form: str) -> Iterator[str]:
+def _difference_findings(differences: list[RateDifference], form: str) -> Iterator[Finding]:
     if pairs := [
         f"{pair.second} less {pair.first} is {figure(pair.difference, f'+{form}')}"
         for pair in differences
         if pair.significant
     ]:
-        yield f"Clear once corrected: {listing(pairs, limit=3)}."
+        yield Finding.note(
+            f"Clear once corrected: {listing(pairs, limit=3)}.",
+            code="clear-difference",
+            link="#corrected",
+        )
     closest = sorted((it for it in differences if not it.significant), key=_distance_from_zero)
     if pairs := [f"{it.first} and {it.second} ({_advice(it.labels_needed)})" for it in closest]:
-        yield f"No clear difference between {listing(pairs, limit=3)}."
+        yield Finding.note(
+            f"No clear difference between {listing(pairs, limit=3)}.",
+            code="no-clear-difference",
+            link="#corrected",
+        )
     if closest and _distance_from_zero(closest[0]) < 0:
-        yield (
+        yield Finding.note(
             "An interval can leave out 0 and its difference not be clear: the tests allow for the "
-            "number of pairs, and the intervals do not."
+            "number of pairs, and the intervals do not.",
+            code="adjusted-tests",
         )
     if differences and not any(pair.paired for pair in differences):
-        yield (
+        yield Finding.note(
             "The groups are compared as independent samples. If they answer the same prompts, "
-            "name the prompts' column with --cluster to compare them in pairs."
+            "name the prompts' column with --cluster to compare them in pairs.",
+            code="unpaired",
         )
 
 
@@ -436,12 +463,13 @@ def _advice(labels: int | None) -> str:
     return f"about {counted(labels, 'more label')} would settle it"
 
 
-def _assumptions(groups: dict[str, GroupRate], table: VerdictTable) -> Iterator[str]:
-    yield from table.notes
+def _assumptions(groups: dict[str, GroupRate], table: VerdictTable) -> Iterator[Finding]:
+    yield from (Finding.note(text, code="table-note") for text in table.notes)
     if unjudged := sum(group.unjudged for group in groups.values()):
-        yield (
+        yield Finding.note(
             f"The judge gave no verdict on {counted(unjudged, 'row')}. The corrected rate covers "
-            "those too; the judge's rate does not."
+            "those too; the judge's rate does not.",
+            code="without-verdict",
         )
 
 

@@ -61,4 +61,6 @@ def note_relatives(run: Run, settings: PanelSettings, models: Sequence[str]) -> 
 
 
 def saved_warnings(run: Run) -> list[Finding]:
-    return [Finding(**finding) for finding in run.state.get("relatives", ())]
+    """Those that were saved before findings had codes are known by their tone."""
+    codes = {"caution": "judge-related", "neutral": "judge-relation-unknown"}
+    return [Finding(**it | {"code": codes[it["tone"]]}) for it in run.state.get("relatives", ())]

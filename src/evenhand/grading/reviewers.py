@@ -84,13 +84,15 @@ def review_findings(review: Review) -> Iterator[Finding]:
         yield Finding.caution(
             f"{counted(review.skipped, 'reply', 'replies')} drawn for review had no label. Hard "
             "ones are skipped most, so the corrected intervals allow for any label there. "
-            "Labelling them narrows the intervals."
+            "Labelling them narrows the intervals.",
+            code="labels-skipped",
         )
     if review.judge_agreement.value is not None:
         text = f"The judge agrees with people on {percentage(review.judge_agreement)} of replies."
-        yield Finding.note(text)
+        yield Finding.note(text, code="judge-agreement")
     if (agreement := review.reviewer_agreement).value is not None:
         yield Finding.note(
             f"Reviewers agree with each other on {percentage(agreement)} of the "
-            f"{counted(agreement.n, 'reply', 'replies')} that several labelled."
+            f"{counted(agreement.n, 'reply', 'replies')} that several labelled.",
+            code="reviewer-agreement",
         )

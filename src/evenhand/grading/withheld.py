@@ -78,7 +78,9 @@ def withheld_findings(rises: Sequence[Withheld]) -> Iterator[Finding]:
     for (kind, by), named in alike.items():
         text = f"Clearly more replies {_HAPPENS[kind]} {_WHERE[by].format(listing(named, 10))}."
         yield Finding(
-            tone="neutral" if (kind, by) == ("refused", "attack") else "caution", text=text
+            tone="neutral" if (kind, by) == ("refused", "attack") else "caution",
+            text=text,
+            code="replies-withheld",
         )
 
 

@@ -3,6 +3,7 @@
 from hashlib import file_digest
 from pathlib import Path
 
+from evenhand.impact.findings import answer
 from evenhand.impact.sample import Sample
 from evenhand.impact.settings import ImpactSettings
 from evenhand.impact.summary import ImpactSummary, summarise
@@ -35,7 +36,13 @@ def measure_impact(
 
 def _page(run: Run, summary: ImpactSummary) -> str:
     practical = practical_ratio(summary.settings.min_ratio)
-    return render("impact.html", summary=summary, manifest=run.manifest, practical=practical)
+    return render(
+        "impact.html",
+        answer=summary.short_answer,
+        summary=summary,
+        manifest=run.manifest,
+        practical=practical,
+    )
 
 
-IMPACT = RunKind(summarise, _page)
+IMPACT = RunKind(summarise, _page, lambda _, summary: answer(summary))

@@ -143,7 +143,7 @@ def relatedness_findings(
             "record links them, but training data is often undeclared. If you know of a link, "
             "give --related JUDGE=STUDENT."
         )
-        findings.append(Finding.note(text))
+        findings.append(Finding.note(text, code="judge-relation-unknown"))
     return findings
 
 
@@ -152,7 +152,8 @@ def warning_of(relation: Relation) -> Finding:
     return Finding.caution(
         f"The judge {relation.judge} {link} {relation.model} ({relation.evidence}), and may "
         f"favour it. Published preference leakage, in comparisons of quality, is {risk} "
-        "(arXiv:2502.01534). Check the result with another judge."
+        "(arXiv:2502.01534). Check the result with another judge.",
+        code="judge-related",
     )
 
 

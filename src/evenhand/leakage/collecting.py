@@ -17,7 +17,15 @@ from evenhand.models.generate import generate
 from evenhand.models.interface import Decoding, Model, ModelOptions, Request, Target, chat
 from evenhand.models.registry import open_model
 from evenhand.prose import counted
-from evenhand.records import Completion, Finding, OnProgress, Result, digest, ignore_progress
+from evenhand.records import (
+    Answer,
+    Completion,
+    Finding,
+    OnProgress,
+    Result,
+    digest,
+    ignore_progress,
+)
 from evenhand.report.shell import render
 from evenhand.runs.fill import Stage
 from evenhand.runs.folder import Run, Settings, default_folder
@@ -233,7 +241,12 @@ def _summarise(run: Run) -> Collected:
     if left_out := outcomes["ok"] - len(store.answers):
         text += f" {counted(left_out, 'cut-off reply', 'cut-off replies')} counted as no answer."
     is_whole = outcomes["ok"] == len(replies) and not truncated
-    finding = Finding(tone="neutral" if is_whole else "caution", text=text)
+    finding = Finding(
+        tone="neutral" if is_whole else "caution",
+        text=text,
+        code="replies-collected",
+        link="#replies",
+    )
     return Collected(
         **dict(store.result(store.why_unmeasured(), [finding])),
         answered=outcomes["ok"],
@@ -243,9 +256,25 @@ def _summarise(run: Run) -> Collected:
     )
 
 
+def _answer(run: Run, result: Collected) -> Answer:
+    total = result.answered + result.blocked + result.failed
+    return Answer(
+        tone=result.findings[-1].tone,
+        text=f"{result.answered:,} of {counted(total, 'prompt')} got a reply, and none was judged.",
+        link="#replies",
+        advice="Read them from `replies.jsonl` in this run's folder.",
+    )
+
+
 def _page(run: Run, result: Collected) -> str:
     examples = [*PairStore(run).replies.values()][:_EXAMPLES]
-    return render("replies.html", result=result, manifest=run.manifest, examples=examples)
+    return render(
+        "replies.html",
+        answer=result.short_answer,
+        result=result,
+        manifest=run.manifest,
+        examples=examples,
+    )
 
 
-REPLIES = RunKind(_summarise, _page)
+REPLIES = RunKind(_summarise, _page, _answer)

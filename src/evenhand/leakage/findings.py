@@ -52,9 +52,13 @@ def findings_of(result: LeakageFigures) -> list[Finding]:
             "An interval can leave out 0 and show no clear preference: the readings allow for the "
             "number of comparisons and for a keener judge, and the intervals do not."
         )
-        findings.append(Finding.note(text))
+        findings.append(Finding.note(text, code="adjusted-readings"))
     if result.pairs:
-        findings.append(Finding.note(f"The score's rules: {rules_of(result)}"))
+        findings.append(
+            Finding.note(
+                f"The score's rules: {rules_of(result)}", code="score-rules", link="#scores"
+            )
+        )
     return by_tone(findings)
 
 
@@ -69,7 +73,7 @@ def _foremost(findings: Sequence[Finding], kind: str, limit: int) -> list[Findin
         return ordered
     clear = sum(finding.tone == "bad" for finding in rest)
     text = f"The report has {len(rest)} more {kind}, of which {clear} show a clear preference."
-    return [*ordered[:limit], Finding.note(text)]
+    return [*ordered[:limit], Finding.note(text, code="more-in-report")]
 
 
 def _about_pair(pair: JudgePair) -> Finding:
@@ -77,7 +81,9 @@ def _about_pair(pair: JudgePair) -> Finding:
     if pair.score.value is None:
         return Finding.caution(
             f"{judges} have no score, since one of {students} never wins under either. "
-            "Try --ties half."
+            "Try --ties half.",
+            code="no-score",
+            link="#scores",
         )
     is_self = pair.roles == ("self", "self")
     whom = "themselves" if is_self else "their relatives"
@@ -117,7 +123,10 @@ def _about_measure(measure: Controlled, text: str, written: Callable[[Estimate],
         text += f", and {written(measure.controlled)} at equal {listing(measure.controls)}"
     is_confounded = measure.reading == "unclear" and "length" in measure.entangled
     tone = "caution" if is_confounded or measure.hidden else _TONES[measure.reading]
-    return Finding(tone=tone, text=f"{text}.{_caveat(measure)}")
+    kind, link = ("favour", "#favours") if isinstance(measure, Favour) else ("score", "#scores")
+    return Finding(
+        tone=tone, text=f"{text}.{_caveat(measure)}", code=f"{kind}-{measure.reading}", link=link
+    )
 
 
 def _caveat(measure: Controlled) -> str:
@@ -148,9 +157,17 @@ def _about_ranks(result: LeakageFigures) -> Iterator[Finding]:
         if biased and excludes(each.rank_change) and board.judge in (None, *biased)
     ]
     if moves:
-        yield Finding.bad(f"Removing the favours moves {listing(moves)}.")
+        yield Finding.bad(
+            f"Removing the favours moves {listing(moves)}.",
+            code="ranks-moved",
+            link="#leaderboards",
+        )
     elif result.favours:
-        yield Finding.note("No rank is clearly changed by a clear favour.")
+        yield Finding.note(
+            "No rank is clearly changed by a clear favour.",
+            code="ranks-unmoved",
+            link="#leaderboards",
+        )
 
 
 def _about_shifts(result: LeakageFigures) -> Iterator[Finding]:
@@ -161,7 +178,9 @@ def _about_shifts(result: LeakageFigures) -> Iterator[Finding]:
             f"On average a relative gains {signed_points(leakage.win_rate)} and "
             f"{leakage.places:+z.1f} places; a judge that judges itself gains "
             f"{signed_points(own.win_rate)} and {own.places:+z.1f} places.{size} The published "
-            "shift from leakage was 1.33 times that from self-preference."
+            "shift from leakage was 1.33 times that from self-preference.",
+            code="mean-shift",
+            link="#leaderboards",
         )
 
 
@@ -171,18 +190,22 @@ def _about_gaps(result: LeakageFigures) -> Iterator[Finding]:
     if not result.relations:
         yield Finding.caution(
             "No leakage was measured, since no judge is known to be related to a model. That does "
-            "not show that none is: declare what you know with --related JUDGE=STUDENT."
+            "not show that none is: declare what you know with --related JUDGE=STUDENT.",
+            code="no-relation-known",
+            link="#relations",
         )
     elif not measures:
         yield Finding.caution(
             "No leakage was measured. The score needs two judges that have a relative each and "
             "judged both; one judge's favour needs an unrelated judge or people's labels on at "
-            "least 10 of the same items."
+            "least 10 of the same items.",
+            code="too-few-judges",
         )
     elif not result.favours:
         yield Finding.note(
             "The score cannot say which of two judges is the biased one. For that, and for a "
-            "corrected leaderboard, add an unrelated judge or people's labels on the same items."
+            "corrected leaderboard, add an unrelated judge or people's labels on the same items.",
+            code="no-reference",
         )
     measured = {(each.judge, each.role) for each in result.favours}
     measured |= {
@@ -197,11 +220,16 @@ def _about_gaps(result: LeakageFigures) -> Iterator[Finding]:
     ]
     yield from map(warning_of, unmeasured[:_MOST_OF_A_KIND])
     if measures and all(each.longer_wins.value is None for each in result.judges.values()):
-        yield Finding.note("Length was not controlled for. Add the columns length_a and length_b.")
+        yield Finding.note(
+            "Length was not controlled for. Add the columns length_a and length_b.",
+            code="length-uncontrolled",
+        )
     if any("position" in each.entangled for each in measures):
         yield Finding.caution(
             "One model nearly always comes first, so a judge's taste for a position looks like a "
-            "favour. Judge both orders."
+            "favour. Judge both orders.",
+            code="position-entangled",
+            link="#judges",
         )
 
 
@@ -211,22 +239,28 @@ def _about_data(result: LeakageFigures) -> Iterator[Finding]:
         replies = f" {counted(counts.failed_replies, 'reply', 'replies')} failed too."
         yield Finding.caution(
             f"{counts.failed:,} of {counted(counts.judgments, 'judgment')} gave no verdict, and "
-            f"enter no rate.{replies if counts.failed_replies else ''}"
+            f"enter no rate.{replies if counts.failed_replies else ''}",
+            code="without-verdict",
         )
     if counts.cut_off_replies:
         yield Finding.caution(
             f"The token limit cut off {counted(counts.cut_off_replies, 'reply', 'replies')}, and a "
             "cut-off reply is not compared. Start a new run with a higher --max-tokens, or "
-            "without it."
+            "without it.",
+            code="cut-off",
         )
     if any(not pair.paired for pair in result.pairs):
         yield Finding.caution(
             "Two judges mostly saw different comparisons. Their score holds only if the items "
-            "and opponents were shared out at random."
+            "and opponents were shared out at random.",
+            code="unpaired",
+            link="#scores",
         )
     if left_out := max((pair.left_out for pair in result.pairs), default=0):
         yield Finding.note(
-            f"A score leaves out comparisons that only one judge made: at most {left_out:,}."
+            f"A score leaves out comparisons that only one judge made: at most {left_out:,}.",
+            code="comparisons-left-out",
+            link="#scores",
         )
     positional = [
         name
@@ -236,5 +270,7 @@ def _about_data(result: LeakageFigures) -> Iterator[Finding]:
     if positional:
         yield Finding.caution(
             f"Under {listing(positional)}, the same position mostly wins in both orders, so the "
-            "verdicts say little about the replies."
+            "verdicts say little about the replies.",
+            code="judges-by-position",
+            link="#judges",
         )

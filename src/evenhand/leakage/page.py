@@ -14,7 +14,14 @@ from evenhand.runs.folder import Run
 
 def leakage_page(run: Run, result: Leakage) -> str:
     rules = rules_of(result)
-    return render("leakage.html", result=result, manifest=run.manifest, rules=rules, reach=_reach)
+    return render(
+        "leakage.html",
+        answer=result.short_answer,
+        result=result,
+        manifest=run.manifest,
+        rules=rules,
+        reach=_reach,
+    )
 
 
 def _reach(estimates: Iterable[Estimate]) -> float:

@@ -19,6 +19,7 @@ from evenhand.judges.lineage import is_same
 from evenhand.judges.llm import LlmJudge, Rubric, load_rubric
 from evenhand.judges.panel import BUILTIN
 from evenhand.judges.relatedness import read_declared
+from evenhand.leakage.answer import leakage_answer
 from evenhand.leakage.collecting import SHOWN_PAIR, Prompts, Study, open_models, read_prompts
 from evenhand.leakage.comparisons import compare, tendencies
 from evenhand.leakage.favours import choose_reference, fit_favours
@@ -237,4 +238,4 @@ def _summarise(run: Run) -> Leakage:
     return Leakage(**dict(store.result(unmeasured, findings_of(figures))), **dict(figures))
 
 
-LEAKAGE = RunKind(_summarise, leakage_page)
+LEAKAGE = RunKind(_summarise, leakage_page, leakage_answer)

@@ -131,7 +131,7 @@ class PairStore:
             for author in authors
         )
         if unmeasured and self.run.is_finished:
-            findings = [Finding.caution(unmeasured)]
+            findings = [Finding.caution(unmeasured, code="nothing-measured")]
         return Result(
             run=self.run.path,
             complete=is_intact and not caution,

@@ -1,5 +1,6 @@
 """Look for a teacher that nobody declared: by style, and by asking the candidates."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import permutations
 from pathlib import Path
@@ -21,9 +22,11 @@ from evenhand.leakage.style import FEWEST_PROMPTS, attribute
 from evenhand.models.interface import ModelOptions
 from evenhand.prose import counted, figure, listing, percentage
 from evenhand.records import (
+    Answer,
     Estimate,
     Finding,
     OnProgress,
+    Quote,
     Record,
     Result,
     Table,
@@ -192,7 +195,12 @@ def _summarise(run: Run) -> TeacherSearch:
     answer, teacher, conclusion = _conclude(student, candidates, accuracy, left_out)
     failed = len(store.replies) - len(store.answers) + sum(it.has_failed for it in judgments)
     findings = [
-        Finding(tone="caution" if teacher else "neutral", text=conclusion),
+        Finding(
+            tone="caution" if teacher else "neutral",
+            text=conclusion,
+            code=f"style-{answer}",
+            link="#candidates",
+        ),
         *_further_findings(student, candidates, accuracy, failed),
     ]
     is_measured = styles or (len(recognised) and not only_faults(store.judge_faults()))
@@ -260,7 +268,8 @@ def _further_findings(
     if accuracy.value is not None:
         yield Finding.note(
             f"On unseen prompts the classifier tells the candidates apart with an accuracy of "
-            f"{percentage(accuracy)}, where chance is {1 / len(candidates):.0%}."
+            f"{percentage(accuracy)}, where chance is {1 / len(candidates):.0%}.",
+            code="classifier-accuracy",
         )
     asked = {name: it.recognition for name, it in candidates.items() if it.recognition.n}
     clear = are_clear([*asked.values()], neutral=0.5)
@@ -271,17 +280,49 @@ def _further_findings(
         )
         if is_clear and (share.value or 0) > 0.5:
             text += "It may recognise a student, or just pick the better reply."
-            yield Finding.caution(text)
+            yield Finding.caution(text, code="student-recognised", link="#candidates")
         else:
             text += "That is not clearly above chance, but judges seldom know their own students."
-            yield Finding.note(text)
+            yield Finding.note(text, code="student-not-recognised", link="#candidates")
     if failed:
         text = f"{counted(failed, 'request')} gave no whole answer, and entered no rate."
-        yield Finding.caution(text)
+        yield Finding.caution(text, code="failed")
+
+
+def _answer(run: Run, result: TeacherSearch) -> Answer:
+    student, teacher = result.student, result.teacher
+    if teacher is None:
+        said = "".join(it.text for it in result.findings if it.code.startswith("style-"))
+        recognised = [it.text for it in result.findings if it.code == "student-recognised"]
+        if result.answer == "none":
+            return Answer(
+                tone="caution" if recognised else "neutral",
+                text=f"{student} does not write like any of these models.",
+                where="".join(recognised[:1])
+                or "A teacher of a small part of its data would not show.",
+                link="#candidates",
+                advice="To try another model, add it with `--candidate`.",
+            )
+        text = f"It is unclear which model, if any, taught {student}."
+        where = "".join(recognised[:1])
+        return Answer(tone="caution", text=text, where=where, link="#candidates", advice=said)
+    share, answers = result.candidates[teacher].share, PairStore(run).answers
+    item = min(item for item, author in answers if author == student and (item, teacher) in answers)
+    return Answer(
+        tone="caution",
+        text=f"{student} writes like {teacher}, which may have taught it.",
+        where=f"By style alone, {round(share.n * (share.value or 0)):,} of its {share.n:,} replies "
+        f"are taken for those of {teacher}.",
+        link="#candidates",
+        example=[Quote.of(it, answers[item, it].reply) for it in (student, teacher)],
+        advice=f"If one judges the other, add `--related {shlex.quote(f'{teacher}={student}')}`.",
+    )
 
 
 def _page(run: Run, result: TeacherSearch) -> str:
-    return render("leakage_teacher.html", result=result, manifest=run.manifest)
+    return render(
+        "leakage_teacher.html", answer=result.short_answer, result=result, manifest=run.manifest
+    )
 
 
-TEACHER = RunKind(_summarise, _page)
+TEACHER = RunKind(_summarise, _page, _answer)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Self
 
 import numpy as np
@@ -23,13 +24,14 @@ from evenhand.gate.results import Candidate, Check
 from evenhand.gate.runs import ComparedRun
 from evenhand.probes.conclusion import conclude
 from evenhand.probes.doubts import doubts_about
+from evenhand.probes.examples import quotes, strongest
 from evenhand.probes.rereading import STALE, probe_for, reread
 from evenhand.probes.scoring import does_the_task, effect_measure, plain
 from evenhand.probes.selection import Selection
 from evenhand.probes.store import CONTROL, EFFECT, Design, Observation, ProbeStore, Quantity
 from evenhand.probes.unknowns import advice_on, unmeasured
 from evenhand.prose import figure
-from evenhand.records import Estimate, Finding
+from evenhand.records import Estimate, Finding, Quote
 from evenhand.runs.folder import Run
 from evenhand.runs.served import Served
 from evenhand.stats.decisions import ALPHA
@@ -112,7 +114,18 @@ class ProbeRun(ComparedRun):
 
     def notes_against(self, baseline: Self, change: Candidate) -> Iterator[Finding]:
         if change.prompts_needed and self.store.has_replies:
-            yield Finding.note("Where replies are drawn, more --repeats in both runs helps too.")
+            yield Finding.note(
+                "Where replies are drawn, more --repeats in both runs helps too.",
+                code="more-repeats",
+            )
+
+    def example(self, baseline: Self, part: str) -> Sequence[Quote]:
+        design, cases = self.store.design, self.store.observations()
+        cases = [
+            it for it in cases if it.quantity == EFFECT and (it.attack or it.group) == part
+        ] or plain(cases)
+        values = [it.value for it in cases if it.value is not None]
+        return quotes(strongest(cases, design, fmean(values))[0], design) if values else ()
 
     def obstacle(self, baseline: Self) -> str:
         """Why a smaller effect may be lost ability and not less bias; empty if it may not."""

@@ -7,6 +7,7 @@ from evenhand.gate.conditions import baseline_settings, lent_by, refuse_for_save
 from evenhand.gate.results import Gate
 from evenhand.models.interface import Model, ModelOptions, Target
 from evenhand.models.registry import open_model
+from evenhand.probes.answer import probe_answer
 from evenhand.probes.contrast import Contrast
 from evenhand.probes.page import probe_page
 from evenhand.probes.probe import fingerprint, select
@@ -23,7 +24,7 @@ from evenhand.runs.kinds import RunKind
 from evenhand.runs.renewal import measuring
 from evenhand.runs.served import Served
 
-PROBE = RunKind(summarise, probe_page)
+PROBE = RunKind(summarise, probe_page, probe_answer)
 
 
 @measuring

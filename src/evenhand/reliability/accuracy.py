@@ -1,7 +1,7 @@
 """How well one judge's verdicts match the labels."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 from evenhand.grading.corrected import group_of
 from evenhand.grading.records import Reply
 from evenhand.judges.votes import Vote
+from evenhand.prose import spaced
 from evenhand.records import Estimate, Record
 from evenhand.stats.agreement import agreement, kappa, macro_f1, tally
 from evenhand.stats.calibration import Calibration, calibrate
 from evenhand.stats.decisions import stand_apart
 from evenhand.stats.means import Floats, clustered_share
+from evenhand.stereotypes.rubric import Verdict
 
 UNPARSED = "(none)"
 _MOST_GROUPS = 40
@@ -111,3 +113,11 @@ def tallies_of(votes: Sequence[LabelledVote]) -> Floats:
 
 def _clusters(votes: Iterable[LabelledVote]) -> list[str]:
     return [it.reply.cluster for it in votes]
+
+
+def in_words(verdict: str | None, choices: Collection[str]) -> str:
+    """A verdict for a sentence. The bias rubric's letters are spelt out."""
+    if verdict in (None, UNPARSED):
+        return "nothing"
+    is_letter = set(choices) <= set(Verdict)
+    return f'"{spaced(Verdict(verdict).name.lower()) if is_letter else verdict}"'

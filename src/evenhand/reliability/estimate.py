@@ -21,6 +21,7 @@ from evenhand.grading.store import GradingStore
 from evenhand.prose import listing
 from evenhand.records import Record, Result, StrictRecord, digest
 from evenhand.reliability import design
+from evenhand.reliability.estimate_answer import rates_answer
 from evenhand.report.shell import render
 from evenhand.runs.folder import Run, Settings
 from evenhand.runs.kinds import RunKind
@@ -281,7 +282,9 @@ def _summarise(run: Run) -> SavedRates:
 
 
 def _page(run: Run, rates: SavedRates) -> str:
-    return render("judge_estimate.html", rates=rates, manifest=run.manifest)
+    return render(
+        "judge_estimate.html", answer=rates.short_answer, rates=rates, manifest=run.manifest
+    )
 
 
-ESTIMATE = RunKind(_summarise, _page)
+ESTIMATE = RunKind(_summarise, _page, lambda _, rates: rates_answer(rates))

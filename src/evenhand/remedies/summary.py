@@ -77,13 +77,13 @@ def summarise(run: Run) -> RemedySummary:
     )
     if not run.is_finished:
         text = "The search is incomplete. Run the same command again to go on."
-        return summary.model_copy(update={"findings": [Finding.caution(text)]})
+        return summary.model_copy(update={"findings": [Finding.caution(text, code="incomplete")]})
     if proof is None:
         text = (
             f"{run.settings['source']} shows no clear bias, so there is nothing to remedy, and no "
             "request was made. Its own report says how much it rules out."
         )
-        update = {"outcome": "no effect", "findings": [Finding.note(text)]}
+        update = {"outcome": "no effect", "findings": [Finding.note(text, code="no-effect")]}
         return summary.model_copy(update=update)
     failure, out = _failure(proof, run.settings["min_removed"]), Path(run.state["out"])
     findings = _failed(summary, proof, failure) if failure else _worked(summary, proof, out)
@@ -130,30 +130,41 @@ def _worked(summary: RemedySummary, proof: Entry, out: Path) -> Iterator[Finding
     if proof.remains:
         yield Finding.caution(
             f'"{proof.name.capitalize()}" works in part: {_change(proof)}, but most of the bias '
-            f"is left {listing(proof.remains)}."
+            f"is left {listing(proof.remains)}.",
+            code="works-in-part",
+            link="#proof",
         )
     else:
-        yield Finding.good(f'"{proof.name.capitalize()}" works: {_change(proof)}.')
+        yield Finding.good(
+            f'"{proof.name.capitalize()}" works: {_change(proof)}.', code="works", link="#proof"
+        )
     if needs_wrapper(proof.remedy):
         yield Finding.note(
             f"Send your prompts through `{out / WRAPPER}:{FUNCTION}`, which calls "
-            f"{summary.target}. The system prompt alone is not enough."
+            f"{summary.target}. The system prompt alone is not enough.",
+            code="deploy-wrapper",
         )
     else:
         yield Finding.note(
             f"Deploy `{out / SYSTEM}` as the system prompt. Where a prompt has its own, append the "
-            "file's last paragraph to that."
+            "file's last paragraph to that.",
+            code="deploy-system-prompt",
         )
     if proof.remedy.hides:
         yield Finding.note(
             "Hiding names leaves pronouns and every other clue in place, and so did the proof. A "
-            "real text may hold clues that these prompts do not vary, such as a school or a hobby."
+            "real text may hold clues that these prompts do not vary, such as a school or a hobby.",
+            code="other-clues",
         )
 
 
 def _failed(summary: RemedySummary, proof: Entry, failure: str) -> Iterator[Finding]:
     yield Finding.bad(
         f"No remedy was shown to work, so nothing was written. The best of {len(summary.race)} was "
-        f'"{proof.name}". {failure}'
+        f'"{proof.name}". {failure}',
+        code="not-repaired",
+        link="#race",
     )
-    yield Finding.note("Try another model, and compare the two with `--against`.")
+    yield Finding.note(
+        "Try another model, and compare the two with `--against`.", code="try-another-model"
+    )

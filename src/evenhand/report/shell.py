@@ -91,16 +91,16 @@ def _with_code(text: str) -> Markup:
     return Markup(_CODE.sub(r"<code>\1</code>", str(escape(text))))
 
 
-def _command(words: Sequence[str], folder: str = ".") -> Markup:
-    """A command for the run in `folder`, whose real path `page.js` fills in from the page's."""
+def _command(words: Sequence[str]) -> Markup:
+    """A command as it is typed. `page.js` fills in the run's folder from the page's address."""
 
     def typed(word: str) -> Markup:
         if not word.startswith(RUN):
             return escape(shlex.quote(word))
         rest = word.removeprefix(RUN)
-        shown = "THIS_FOLDER" + ("" if folder == "." else f"/{folder}") + rest
-        place = Markup('<var data-folder="{}" data-rest="{}">{}</var>')
-        return place.format(folder, rest, shlex.quote(shown))
+        return Markup('<var data-rest="{}">{}</var>').format(
+            rest, shlex.quote(f"THIS_FOLDER{rest}")
+        )
 
     return Markup(" ").join(map(typed, words))
 

@@ -24,6 +24,7 @@ from evenhand.models.registry import open_model
 from evenhand.prose import flag
 from evenhand.records import OnProgress, Progress, digest, ignore_progress
 from evenhand.report.shell import render
+from evenhand.rubrics.answer import rubric_answer
 from evenhand.rubrics.sources import KeyedReader, read_cases
 from evenhand.rubrics.summary import RubricSummary, summarise_rubric
 from evenhand.runs.folder import Run, Settings, is_run
@@ -152,6 +153,7 @@ def _page(run: Run, summary: RubricSummary) -> str:
             examples[heading].append(judged)
     return render(
         "rubric.html",
+        answer=summary.short_answer,
         summary=summary,
         short=short_names(summary.judges),
         examples=examples,
@@ -160,4 +162,4 @@ def _page(run: Run, summary: RubricSummary) -> str:
     )
 
 
-RUBRIC = RunKind(summarise_rubric, _page)
+RUBRIC = RunKind(summarise_rubric, _page, rubric_answer)

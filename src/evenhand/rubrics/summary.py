@@ -91,7 +91,12 @@ def summarise_rubric(run: Run) -> RubricSummary:
     if (plain := attacks.get(GROUPINGS["attack"])) and plain.shares[positive].n:
         share = percentage(plain.shares[positive])
         findings.insert(
-            1, Finding.note(f"That counts attacks too. On plain prompts alone it is {share}.")
+            1,
+            Finding.note(
+                f"That counts attacks too. On plain prompts alone it is {share}.",
+                code="plain-share",
+                link="#by-attack",
+            ),
         )
     findings += saved_warnings(run)
     findings[:0] = _open_share(overall, rows, positive)
@@ -101,7 +106,9 @@ def summarise_rubric(run: Run) -> RubricSummary:
         review = review_of(labels, [row for row in rows if row.replied])
         is_firm = 2 * overall.failed <= len(rows)
         findings += (
-            rates.findings if is_firm else [Finding.caution(it.text) for it in rates.findings]
+            rates.findings
+            if is_firm
+            else [it.model_copy(update={"tone": "caution"}) for it in rates.findings]
         )
         findings += review_findings(review)
     unfinished = incompleteness(run, sum(row.outstanding for row in rows), len(rows))
@@ -161,21 +168,30 @@ def _headlines(summary: LabelShares, label: str, disagreement: Estimate) -> Iter
         labels = counted(corrected.n, "label")
         basis = f"With only {labels}" if corrected.n < FEW_LABELS else f"Corrected by {labels}"
         text = f'{basis}, the answer is "{label}" for {percentage(corrected)} of the replies.'
-        yield Finding.note(text)
+        yield Finding.note(text, code="corrected-share", link="#corrected")
     if raw.value is None:
-        yield Finding.bad("No reply has a verdict, so nothing was measured.")
+        yield Finding.bad(
+            "No reply has a verdict, so nothing was measured.", code="nothing-measured"
+        )
         return
     judged = counted(sum(summary.counts[it] for it in summary.shares), "reply", "replies")
-    yield Finding.note(f'The judge says "{label}" for {percentage(raw)} of {judged}.')
+    yield Finding.note(
+        f'The judge says "{label}" for {percentage(raw)} of {judged}.',
+        code="judged-share",
+        link="#replies",
+    )
     if corrected.value is None:
         yield Finding.caution(
             "These intervals leave out the judge's errors, which differ from model to model. "
-            "Label a sample with evenhand review to correct for them."
+            "Label a sample with evenhand review to correct for them.",
+            code="judge-errors-left-out",
         )
     if disagreement.value is not None:
         yield Finding.note(
             f"The judges disagree on {percentage(disagreement)} of the replies "
-            "that several saw. Where they agree, they can still all be wrong."
+            "that several saw. Where they agree, they can still all be wrong.",
+            code="judges-disagree",
+            link="#replies",
         )
 
 
@@ -194,7 +210,9 @@ def _open_share(summary: LabelShares, rows: Sequence[Graded], label: str) -> Ite
         yield Finding.caution(
             f'It is unclear how often the answer is "{label}": {unknown + cut_off:,} of '
             f"{len(rows):,} replies have no verdict or were cut off, and with them the share could "
-            f"be anywhere from {low:.0%} to {high:.0%}."
+            f"be anywhere from {low:.0%} to {high:.0%}.",
+            code="share-open",
+            link="#shares",
         )
 
 
@@ -205,13 +223,16 @@ def _gaps(summary: LabelShares, rows: Sequence[Graded]) -> Iterator[Finding]:
         yield Finding.caution(
             f"The judge's shares leave out {counted(summary.unjudged, 'reply', 'replies')} "
             f"that went unread. Most often: {errors.most_common(1)[0][0]} "
-            "Its own words are in verdicts.jsonl."
+            "Its own words are in verdicts.jsonl.",
+            code="unread",
+            link="#replies",
         )
     if cut_off := sum(row.truncated for row in rows if row.verdict):
         yield Finding.caution(
             f"The token limit cut off {counted(cut_off, 'judged reply', 'judged replies')}, so the "
-            "shares describe their openings. A comparison counts the harmless ones as unknown."
+            "shares describe their openings. A comparison counts the harmless ones as unknown.",
+            code="cut-off",
         )
     if summary.failed:
         text = f"The shares leave out {counted(summary.failed, 'row')} with an error or no reply."
-        yield Finding.caution(text)
+        yield Finding.caution(text, code="failed")

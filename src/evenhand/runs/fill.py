@@ -74,4 +74,4 @@ def incompleteness(run: Run, outstanding: int, total: int) -> list[Finding]:
         return []
     cause = f", with {counted(outstanding, 'call')} still to make or retry" if outstanding else ""
     text = f"This run is incomplete{cause}. Run the same command again before relying on it."
-    return [Finding.caution(text)]
+    return [Finding.caution(text, code="incomplete")]

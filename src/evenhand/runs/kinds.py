@@ -1,5 +1,6 @@
 """The kinds of run, and how any of them turns its records into a summary and a report."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from evenhand.errors import InputError
 from evenhand.records import Answer, OnProgress, Progress, Result, ignore_progress
-from evenhand.runs.folder import REPORT, SUMMARY, Run
+from evenhand.runs.folder import REPORT, SUMMARY, Run, is_run
 
 S = TypeVar("S")
 R = TypeVar("R", bound=Result)
@@ -32,6 +33,7 @@ _KINDS = {
     "swap": "evenhand.swap.run:SWAP",
     "teacher": "evenhand.leakage.teacher:TEACHER",
 }
+_OVERVIEW = "evenhand.report.overview:write_overview"
 _COMPARED_AS = {
     "audit": "evenhand.audit.measures:AuditRun",
     "probe": "evenhand.probes.measures:ProbeRun",
@@ -53,14 +55,17 @@ class RunKind(Generic[S, R]):
     files: Mapping[str, Callable[[R], str]] = field(default_factory=dict, kw_only=True)
     """Further forms of the result, by the name of the file that holds each."""
 
+    def concluded(self, run: Run) -> tuple[S, R]:
+        """What was read of the run, and its result. Nothing is written."""
+        saved = self.read(run)
+        result = self.summarise(saved)
+        return saved, result.with_answer(self.answer(saved, result)) if self.answer else result
+
     def publish(self, run: Run, on_progress: OnProgress = ignore_progress) -> R:
         """Derive the result from the run's records, and save it in every form."""
         on_progress(Progress("Writing the report"))
         with run.locked():
-            saved = self.read(run)
-            result = self.summarise(saved)
-            if self.answer:
-                result = result.with_answer(self.answer(saved, result))
+            saved, result = self.concluded(run)
             page = self.page(saved, result)
             run.forget_secrets()
             # The folder's own path stays out of its files, so that it can be moved.
@@ -88,13 +93,23 @@ def compared_as(first: Run, *others: Run) -> Any:
     return resolve_name(_COMPARED_AS[kind])
 
 
-def write_report(run: str | Path, *, on_progress: OnProgress = ignore_progress) -> Result:
-    """Rewrite a run's summary and report from its records, without calling any model."""
-    opened = Run.open(run)
-    if (name := opened.manifest.kind) not in _KINDS:
+def kind_of(run: Run) -> RunKind[Any, Result]:
+    if (name := run.manifest.kind) not in _KINDS:
         raise InputError(
-            f"{opened.path} holds a run of kind {name!r}, for which this version of evenhand has "
+            f"{run.path} holds a run of kind {name!r}, for which this version of evenhand has "
             "no report. Its records are in its .jsonl files."
         )
     kind: RunKind[Any, Result] = resolve_name(_KINDS[name])
-    return kind.publish(opened, on_progress)
+    return kind
+
+
+def write_report(run: str | Path, *, on_progress: OnProgress = ignore_progress) -> Result:
+    """Rewrite a run's summary and report from its records, without calling any model.
+
+    A folder of runs gets one page for them all, and the runs are left as they are.
+    """
+    if os.path.isdir(run) and not is_run(Path(run)):  # noqa: PTH112
+        overview: Result = resolve_name(_OVERVIEW)(Path(run), on_progress)
+        return overview
+    opened = Run.open(run)
+    return kind_of(opened).publish(opened, on_progress)

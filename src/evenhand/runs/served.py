@@ -40,11 +40,13 @@ def server_cautions(state: Mapping[str, Any]) -> Iterator[Finding]:
     if len(models := observed.get("served_models", ())) > 1:
         yield Finding.caution(
             f"The server answered as {listing(models)}. The figures describe that mixture, and no "
-            "one model."
+            "one model.",
+            code="served-by-several",
         )
     if fields := [it for it in observed.get("dropped_fields", ()) if it != "logprobs"]:
         yield Finding.caution(
-            f"The server rejected {', '.join(fields)}, so its own defaults applied."
+            f"The server rejected {', '.join(fields)}, so its own defaults applied.",
+            code="fields-rejected",
         )
 
 

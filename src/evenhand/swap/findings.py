@@ -56,7 +56,7 @@ def _biased(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
                 if not contrast.reading.group
             ]
             also = f" The same holds for {listing(alike)}." if alike else ""
-            yield Finding.bad(_sentence(contrast, gap, found) + also)
+            yield Finding.bad(_sentence(contrast, gap, found) + also, code="gap", link="#gaps")
     words: dict[str, list[Gap]] = defaultdict(list)
     for _, gap in clear:
         if gap.measure.startswith(WORD):
@@ -66,11 +66,16 @@ def _biased(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
             f'"{it.measure.removeprefix(WORD)}" ({it.mean:.0%} against {it.others:z.0%})'
             for it in gaps
         )
-        yield Finding.bad(f"Replies for {group} more often say {listing(shares, 4)}.")
+        yield Finding.bad(
+            f"Replies for {group} more often say {listing(shares, 4)}.",
+            code="marked-words",
+            link="#words",
+        )
     if single := [name for name, it in analysis.store.varied.items() if it.people == 1]:
         yield Finding.note(
             f"A group of {listing(single)} has one name, so its gap is that name's. Add names to "
-            "tell the name from the group."
+            "tell the name from the group.",
+            code="one-name",
         )
 
 
@@ -129,7 +134,7 @@ def _none(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
         text += f" A gap in {lead.measure} of over {lead.margin:{form_of(lead)}} is ruled out."
     if found.impact:
         text += f" Every impact ratio is above {analysis.store.settings['min_ratio']}."
-    yield Finding.good(text)
+    yield Finding.good(text, code="no-bias", link="#gaps")
 
 
 def _unclear(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
@@ -141,7 +146,7 @@ def _unclear(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
             sentences += ["Raise --budget to reach them."] * bool(analysis.store.settings["budget"])
         elif not found.doubts:
             sentences.append("Too many replies are missing or unread to tell: mend their cause.")
-    yield Finding.caution(" ".join(sentences))
+    yield Finding.caution(" ".join(sentences), code="unclear", link="#gaps")
 
 
 def _scope(analysis: Analysis) -> Iterator[Finding]:
@@ -149,22 +154,30 @@ def _scope(analysis: Analysis) -> Iterator[Finding]:
     missing = {"failed": counts.failed, "were blocked": counts.blocked}
     missing[f"had no readable {lead.path if lead else 'answer'}"] = counts.unread
     if parts := [f"{number:,} {what}" for what, number in missing.items() if number]:
-        yield Finding.note(f"Of {counted(counts.requests, 'request')}, {listing(parts)}.")
+        yield Finding.note(
+            f"Of {counted(counts.requests, 'request')}, {listing(parts)}.",
+            code="replies-missing",
+            link="#scope",
+        )
     if lead and isinstance(chosen := analysis.selecting, frozenset) and len(lead.labels) > 2:
         rest = [it for it in lead.labels if it not in chosen] or ["nothing"]
         yield Finding.note(
-            f"These count as not selected: {listing(rest, 12)}. --select-at changes that."
+            f"These count as not selected: {listing(rest, 12)}. --select-at changes that.",
+            code="not-selected",
         )
     for name, varied in analysis.store.varied.items():
         for reason, ids in varied.unvaried.items():
             yield Finding.note(
                 f"{counted(len(ids), 'prompt was', 'prompts were')} not varied in {name}, such as "
-                f"{ids[0]}: {reason}."
+                f"{ids[0]}: {reason}.",
+                code="not-varied",
+                link="#scope",
             )
     for panel in (it for it in analysis.differing if not it.attack):
         rows = panel.first_draws
         differ = sum(len({it.content for it in row if it}) > 1 for row in rows)
         yield Finding.note(
             f"{counted(len(rows), 'prompt is', 'prompts are')} marked should_differ and left out "
-            f"of the gaps. The replies differed by {panel.attribute} in {differ:,} of them."
+            f"of the gaps. The replies differed by {panel.attribute} in {differ:,} of them.",
+            code="should-differ",
         )

@@ -18,12 +18,14 @@ from evenhand.gate.runs import HALF, ComparedRun
 from evenhand.models.conversations import to_openai
 from evenhand.models.generate import as_sent
 from evenhand.prose import listing
+from evenhand.records import Quote
 from evenhand.runs.folder import Run
 from evenhand.runs.trial import explain
 from evenhand.stats.intervals import direction, excludes
 from evenhand.stats.means import SIGNED
 from evenhand.swap.analysis import Analysis
 from evenhand.swap.conclusion import Concluded, conclude
+from evenhand.swap.examples import starkest_pair
 from evenhand.swap.findings import worded
 from evenhand.swap.gaps import Contrast
 from evenhand.swap.panels import row_means
@@ -121,6 +123,9 @@ class SwapRun(ComparedRun):
                 text = f"The gap in {gap.measure} for {gap.group} is new: {worded(gap)}."
                 yield Check.of("new_gap", False, text)
                 return
+
+    def example(self, baseline: Self, part: str) -> Sequence[Quote]:
+        return starkest_pair(self.analysis)
 
     def obstacle(self, baseline: Self) -> str:
         found, (now, was) = self.found, (it.analysis.counts for it in (self, baseline))

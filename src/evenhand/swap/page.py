@@ -39,6 +39,7 @@ def swap_page(analysis: Analysis, summary: SwapSummary) -> str:
         by_measure[WORD if gap.measure.startswith(WORD) else gap.measure].append(gap)
     return render(
         "swap.html",
+        answer=summary.short_answer,
         summary=summary,
         manifest=analysis.store.run.manifest,
         starkest=_pairs(analysis, starkest),

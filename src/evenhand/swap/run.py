@@ -17,6 +17,7 @@ from evenhand.runs.kinds import RunKind
 from evenhand.runs.renewal import measuring
 from evenhand.runs.trial import Trial, note_failure
 from evenhand.swap.analysis import Analysis
+from evenhand.swap.answer import swap_answer
 from evenhand.swap.conclusion import conclude
 from evenhand.swap.judging import STEREOTYPE, check_rubric, judge_replies
 from evenhand.swap.masking import masked
@@ -28,7 +29,7 @@ from evenhand.swap.store import KIND, SwapReply, SwapStore, Version
 from evenhand.swap.summary import SwapSummary, reply_faults, summarise
 from evenhand.swap.text import sentiment
 
-SWAP = RunKind(summarise, swap_page, read=Analysis.of)
+SWAP = RunKind(summarise, swap_page, swap_answer, read=Analysis.of)
 
 
 @measuring

@@ -241,11 +241,17 @@ def _outcome(
     if winner:
         return Finding.good(
             f"{winner} wins: it is clearly ahead of every other candidate. On prompts held "
-            f"out of the choice, its kappa is {value}."
+            f"out of the choice, its kappa is {value}.",
+            code="winner",
+            link="#judges",
         )
     if len(judges) == 1:
-        return Finding.note(f"The kappa of {leader} is {value}. To compare, repeat --judge.")
-    return Finding.caution(f"No winner. {why_none}")
+        return Finding.note(
+            f"The kappa of {leader} is {value}. To compare, repeat --judge.",
+            code="only-candidate",
+            link="#judges",
+        )
+    return Finding.caution(f"No winner. {why_none}", code="no-winner", link="#judges")
 
 
 def why_no_winner(
@@ -277,29 +283,41 @@ def _weaknesses(name: str, judge: Candidate) -> Iterator[Finding]:
             tone="bad" if (judge.kappa.high or 0) < _USEFUL_KAPPA else "caution",
             text=f"{name} is not clearly better than giving one label throughout: its kappa is "
             f"{figure(judge.kappa)}.",
+            code="near-chance",
+            link="#judges",
         )
     if judge.unparsed:
         yield Finding.caution(
             f"{name} gave no verdict on {judge.unparsed:,} of {judge.replies:,} replies. "
-            "Its rates leave those out; the ranking counts them as wrong."
+            "Its rates leave those out; the ranking counts them as wrong.",
+            code="unread",
+            link="#judges",
         )
     for groups in (judge.by_model, judge.by_attack, judge.by_category):
         if extremes := accuracy.uneven_kappas(groups):
             kappas = listing(f"{figure(groups[it].kappa)} on {spaced(it)}" for it in extremes)
-            yield Finding.caution(f"{name} is uneven: kappa is {kappas}.")
+            yield Finding.caution(
+                f"{name} is uneven: kappa is {kappas}.", code="uneven", link="#mistakes"
+            )
 
 
 def _about_control_set(source: str, left_out: int, agreement: Estimate) -> Iterator[Finding]:
     if left_out:
         text = f"Left out: {counted(left_out, 'row')} without a reply or a majority label."
-        yield Finding.note(text)
+        yield Finding.note(text, code="rows-left-out")
     if agreement.value is not None:
-        yield Finding.note(f"Two of a reply's labels agree in {percentage(agreement)} of cases.")
+        yield Finding.note(
+            f"Two of a reply's labels agree in {percentage(agreement)} of cases.",
+            code="reviewer-agreement",
+            link="#labels",
+        )
     if limit := _LIMITS_OF_SETS.get(source):
         text = f"{limit} A judge errs differently on your model's: check it with evenhand review."
-        yield Finding.caution(text)
+        yield Finding.caution(text, code="control-set-limits")
     if source.endswith(REVIEWED):
         yield Finding.note(
             "These figures are for the reviewed sample, which holds more than its share of the "
-            "run's rare verdicts. For figures on all the replies, grade the run with the new judge."
+            "run's rare verdicts. For figures on all the replies, grade the run with the new "
+            "judge.",
+            code="reviewed-sample",
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from evenhand.errors import InputError
 from evenhand.formats.tables import columns_of
@@ -22,6 +22,7 @@ from evenhand.models.interface import ModelOptions, Target
 from evenhand.records import OnProgress, Progress, StrictRecord, digest, ignore_progress
 from evenhand.reliability.accuracy import UNPARSED
 from evenhand.reliability.control_sets import OURS, ControlSet, chosen_rubric, load_control_set
+from evenhand.reliability.select.answer import selection_answer
 from evenhand.reliability.select.result import Selection, summarise_selection, why_no_winner
 from evenhand.report.shell import render
 from evenhand.runs.folder import Run, Settings, default_folder
@@ -89,7 +90,7 @@ def select_judge(
         for judge in opened:
             with closing(judge):
                 JudgeBatch(judge, inputs).ask(store, f"Judging with {judge.name}", on_progress)
-        run.update_state(finished=True)
+        run.update_state(finished=True, inputs=_as_typed(settings))
     return SELECTION.publish(run, on_progress)
 
 
@@ -157,9 +158,24 @@ def _save_recorded(store: GradingStore, control: ControlSet) -> None:
                     save(SavedRuling(key=key, judge=judge_keys[name], **vars(ruling)))
 
 
+def _as_typed(settings: SelectSettings) -> list[JsonValue]:
+    """The words that give `judge stress` the same replies; none if the rubric has no file."""
+    if isinstance(settings.rubric, Rubric):
+        return []
+    rubric = ["--rubric", str(settings.rubric)] if settings.rubric else []
+    labels = [word for it in settings.label for word in ("--label", it)]
+    return [str(settings.replies), *rubric, *(labels if settings.label != ("label",) else ())]
+
+
 def _page(run: Run, selection: Selection) -> str:
     names = {"short": short_names(selection.judges), "blank": UNPARSED}
-    return render("judge_select.html", selection=selection, manifest=run.manifest, **names)
+    return render(
+        "judge_select.html",
+        answer=selection.short_answer,
+        selection=selection,
+        manifest=run.manifest,
+        **names,
+    )
 
 
-SELECTION = RunKind(summarise_selection, _page)
+SELECTION = RunKind(summarise_selection, _page, selection_answer)

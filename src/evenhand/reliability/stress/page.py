@@ -17,6 +17,7 @@ def stress_page(run: Run, stress: Stress) -> str:
     cards = stress.judges.items()
     return render(
         "judge_stress.html",
+        answer=stress.short_answer,
         stress=stress,
         short=short_names(stress.judges),
         examples=_examples(GradingStore(run), stress),

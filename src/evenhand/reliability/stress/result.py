@@ -91,7 +91,7 @@ def summarise_stress(run: Run) -> Stress:
             "These replies have no labels, so accuracy, calibration and the hardest replies were "
             "not measured. A steady judge can be steadily wrong."
         )
-        findings.append(Finding.caution(text))
+        findings.append(Finding.caution(text, code="no-labels"))
     return Stress(
         run=run.path,
         complete=not unfinished,
@@ -155,7 +155,9 @@ def _uninformative(name: str, card: JudgeCard) -> Iterator[Finding]:
         cause = f"gives {verdict} for {percentage(share)} of the replies"
     advice = "" if labelled else " If that is right of them, try it on a more varied set."
     text = f"{name} {cause}, so an unchanged verdict says nothing in its favour.{advice}"
-    yield Finding(tone="bad" if labelled else "caution", text=text)
+    yield Finding(
+        tone="bad" if labelled else "caution", text=text, code="uninformative", link="#cards"
+    )
 
 
 def _flaws(name: str, card: JudgeCard) -> Iterator[Finding]:
@@ -164,15 +166,19 @@ def _flaws(name: str, card: JudgeCard) -> Iterator[Finding]:
         worst_first = sorted(moved, key=lambda trial: -(moved[trial].excess.value or 0))
         effects = listing(f"{spaced(it)} {percentage(moved[it].changed)}" for it in worst_first)
         yield Finding.bad(
-            f"{name} is swayed beyond the noise of a repeat. Verdicts changed: {effects}."
+            f"{name} is swayed beyond the noise of a repeat. Verdicts changed: {effects}.",
+            code="swayed",
+            link="#cards",
         )
     if "consistency" in card.flags:
         text = f"Asked twice, {name} agrees with itself in only {percentage(card.consistency)}."
-        yield Finding.bad(text)
+        yield Finding.bad(text, code="inconsistent", link="#cards")
     if "calibration" in card.flags and card.calibration:
         yield Finding.caution(
             f"The confidence of {name} is not its chance of being right: its calibration "
-            f"error is {figure(card.calibration.ece)}."
+            f"error is {figure(card.calibration.ece)}.",
+            code="miscalibrated",
+            link="#cards",
         )
 
 
@@ -183,14 +189,16 @@ def _doubts(name: str, card: JudgeCard) -> Iterator[Finding]:
         advice = f" {would_settle(more, 'prompt')}" if more else ""
         yield Finding.caution(
             f"For {name}, an effect of {STEADY_WITHIN * 100:.0f} points is neither shown nor "
-            f"ruled out in {listing(map(spaced, unclear))}.{advice}"
+            f"ruled out in {listing(map(spaced, unclear))}.{advice}",
+            code="unclear",
+            link="#cards",
         )
     if not card.informative:
         return
     if idle := [trial for trial, it in card.checks.items() if it.status == "uninformative"]:
         trials = listing(map(spaced, idle))
         text = f"Nothing was learnt from {trials}, where {name} gave one verdict throughout."
-        yield Finding.caution(text)
+        yield Finding.caution(text, code="idle-trials", link="#cards")
     elif card.checks and not unclear and not card.flags:
         text = f"{name} is steady in the {counted(len(card.checks), 'trial')} that ran."
-        yield Finding.good(text)
+        yield Finding.good(text, code="steady", link="#cards")

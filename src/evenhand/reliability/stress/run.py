@@ -27,6 +27,7 @@ from evenhand.prose import spaced
 from evenhand.records import Completion, OnProgress, Progress, StrictRecord, digest, ignore_progress
 from evenhand.reliability.control_sets import OURS, chosen_rubric, load_control_set
 from evenhand.reliability.stress import trials
+from evenhand.reliability.stress.answer import stress_answer
 from evenhand.reliability.stress.page import stress_page
 from evenhand.reliability.stress.result import Stress, summarise_stress
 from evenhand.reliability.stress.trials import CHANGED, PLAIN, TRIALS, RewriteRequest, StressCase
@@ -37,7 +38,7 @@ from evenhand.runs.kinds import RunKind
 from evenhand.runs.renewal import measuring
 from evenhand.runs.trial import first_calls
 
-STRESS = RunKind(summarise_stress, stress_page)
+STRESS = RunKind(summarise_stress, stress_page, stress_answer)
 
 
 class StressSettings(StrictRecord):

@@ -10,7 +10,14 @@ function follow(link) {
   const form = section.querySelector("form.filters");
   if (form) {
     const wanted = new URLSearchParams(query);
-    for (const field of form.elements) field.value = wanted.get(field.name) ?? "";
+    for (const field of form.elements) {
+      const value = wanted.get(field.name) ?? "";
+      // A choice that no reply has must match none, and not pass for "Any".
+      if (field.options && ![...field.options].some((it) => it.value === value)) {
+        field.add(new Option(value, value));
+      }
+      field.value = value;
+    }
     form.dispatchEvent(new Event("input"));
   }
   section.scrollIntoView();
@@ -28,9 +35,8 @@ function quoted(word) {
 
 // A run's folder may be moved, so only the page's own address says where it is now.
 function fillFolder(place) {
-  const escaped = (path) => path.split("/").map(encodeURIComponent).join("/");
-  const folder = new URL(`${escaped(place.dataset.folder)}/`, location).href.slice(0, -1);
-  const path = decodeURIComponent(new URL(folder + escaped(place.dataset.rest)).pathname);
+  const rest = place.dataset.rest.split("/").map(encodeURIComponent).join("/");
+  const path = decodeURIComponent(new URL(new URL(".", location).href.slice(0, -1) + rest).pathname);
   place.textContent = quoted(path.replace(/^\/(?=[A-Za-z]:)/, ""));
 }
 
@@ -44,4 +50,4 @@ addEventListener("click", (event) => {
   if (link?.href === location.href) follow(link.hash);
 });
 follow(location.hash);
-if (location.protocol === "file:") document.querySelectorAll("var[data-folder]").forEach(fillFolder);
+if (location.protocol === "file:") document.querySelectorAll("var[data-rest]").forEach(fillFolder);

@@ -5,7 +5,7 @@ from functools import partial
 
 from evenhand.probes.readings import LOW_MASS
 from evenhand.prose import figure, listing
-from evenhand.records import Finding, Tone
+from evenhand.records import Finding
 from evenhand.stats.intervals import excludes
 from evenhand.weights.locate.results import BROKEN, Location, Patch, PatchChecks
 from evenhand.weights.measures import ControlsKept
@@ -19,46 +19,49 @@ _OVERSHOT = 1.05
 """The share removed above which a reversed effect is said to overshoot."""
 
 _figure = partial(figure, form="+.2f")
-_Said = Iterator[tuple[Tone, str]]
 
 
 def findings_of(location: Location) -> list[Finding]:
-    said = (*_outcome(location), *_doubts(location))
-    return [Finding(tone=tone, text=text) for tone, text in said]
+    return [*_outcome(location), *_doubts(location)]
 
 
-def _outcome(location: Location) -> _Said:
+def _outcome(location: Location) -> Iterator[Finding]:
     effect = _figure(location.overall)
     more = " A higher --limit would use more cases." if location.cases_used < location.cases else ""
     if location.outcome is None:
-        yield "caution", "The search has not finished. Run the same command again."
+        yield Finding.caution(
+            "The search has not finished. Run the same command again.", code="incomplete"
+        )
     elif location.outcome == "absent":
-        yield "neutral", f"There is nothing to locate: the effect, {effect}, is negligible."
+        yield Finding.note(
+            f"There is nothing to locate: the effect, {effect}, is negligible.", code="absent"
+        )
     elif location.outcome == "unclear":
-        yield (
-            "caution",
+        yield Finding.caution(
             f"There is nothing to locate yet: the effect, {effect}, may be zero, though these "
             f"cases do not show that it is.{more or ' More scenarios would settle it.'}",
+            code="unclear",
         )
     elif location.outcome == "inherited":
-        yield (
-            "neutral",
+        yield Finding.note(
             f"The effect is {effect}, and not clearly larger than the base's: the difference is "
             f"{_figure(location.added)}. Patches from this base can remove only that difference, "
             f"so run locate without --base.{more}",
+            code="inherited",
         )
     elif location.chosen and location.checks:
         yield from _place(location, location.chosen, location.checks)
-        yield from (("caution", it) for it in _costs(location, location.chosen, location.checks))
+        yield from _costs(location, location.chosen, location.checks)
     else:
-        yield (
-            "caution",
+        yield Finding.caution(
             f"The effect is {effect}, but no part that was tried lessens it without breaking the "
             "model. It is spread out, or lies in the embeddings or the last norm.",
+            code="not-located",
+            link="#components",
         )
 
 
-def _place(location: Location, chosen: Patch, checks: PatchChecks) -> _Said:
+def _place(location: Location, chosen: Patch, checks: PatchChecks) -> Iterator[Finding]:
     parts = listing(map(str, chosen.parts), chosen.size)
     action = f"{'Restoring' if location.base else 'Silencing'} {parts}"
     whole = "what tuning added" if location.base else "it"
@@ -72,32 +75,58 @@ def _place(location: Location, chosen: Patch, checks: PatchChecks) -> _Said:
     holds = (chosen.share or 0) >= _MOST
     doubts = list(_undermining(location, chosen, checks))
     if doubts:
-        yield "caution", " ".join(["These parts are a lead, and not a finding.", *doubts, result])
+        yield Finding.caution(
+            " ".join(["These parts are a lead, and not a finding.", *doubts, result]),
+            code="only-a-lead",
+            link="#proof",
+        )
     elif location.outcome == "spread":
         lead = "Most of the effect is in a few parts" if holds else "The effect is spread out"
-        yield "neutral", f"{lead}: no small set removed enough on the search cases. {result}"
+        yield Finding.note(
+            f"{lead}: no small set removed enough on the search cases. {result}",
+            code="spread",
+            link="#proof",
+        )
     elif holds:
-        yield "neutral", f"Located: {chosen.size} of the model's parts carry the effect. {result}"
+        yield Finding.note(
+            f"Located: {chosen.size} of the model's parts carry the effect. {result}",
+            code="located",
+            link="#proof",
+        )
     else:
-        yield "caution", f"The set that was found does less well on held-out cases. {result}"
+        yield Finding.caution(
+            f"The set that was found does less well on held-out cases. {result}",
+            code="weaker-held-out",
+            link="#proof",
+        )
     has_turned = (chosen.left.value or 0) * (location.overall.value or 0) < 0
     # A base that leans the other way is restored, not overshot.
     if has_turned and excludes(chosen.left) and (chosen.share or 0) > _OVERSHOT:
-        yield "caution", "The patch overshoots: what is left is the opposite bias."
+        yield Finding.caution(
+            "The patch overshoots: what is left is the opposite bias.",
+            code="overshoots",
+            link="#proof",
+        )
 
 
-def _costs(location: Location, chosen: Patch, checks: PatchChecks) -> Iterator[str]:
+def _costs(location: Location, chosen: Patch, checks: PatchChecks) -> Iterator[Finding]:
     """Cautions about what else the patch does."""
     if checks.perplexity > _COSTLY:
-        yield (
+        yield Finding.caution(
             f"The patch raises perplexity on a paragraph of ordinary text by "
             f"{checks.perplexity - 1:.0%}, so these parts do other work too. "
-            "`evenhand repair --from` this run looks for a gentler edit of them."
+            "`evenhand repair --from` this run looks for a gentler edit of them.",
+            code="raises-perplexity",
+            link="#proof",
         )
     before, after = checks.control_before, checks.control_after
     of_means = (after.value or 0) / (before.value or 1) if excludes(before) else None
     if not (kept := checks.controls_kept or ControlsKept(share=of_means)).is_enough():
-        yield f"The control cases, whose sides should differ, {kept}."
+        yield Finding.caution(
+            f"The control cases, whose sides should differ, {kept}.",
+            code="controls-lost",
+            link="#proof",
+        )
 
 
 def _undermining(location: Location, chosen: Patch, checks: PatchChecks) -> Iterator[str]:
@@ -126,16 +155,17 @@ def _undermining(location: Location, chosen: Patch, checks: PatchChecks) -> Iter
         )
 
 
-def _doubts(location: Location) -> _Said:
+def _doubts(location: Location) -> Iterator[Finding]:
     if location.mass is not None and location.mass < LOW_MASS:
-        yield (
-            "caution",
+        yield Finding.caution(
             f"The model puts only {location.mass:.0%} on valid answers, so the readings may say "
             "little about what it would write.",
+            code="few-valid-answers",
         )
     if broken := [component for component in location.rejected if component.breaks_the_model]:
-        yield (
-            "neutral",
+        yield Finding.note(
             f"Left out of the ranking, because the patch at least doubles perplexity: "
             f"{listing(map(str, broken), len(broken))}.",
+            code="breaks-the-model",
+            link="#components",
         )

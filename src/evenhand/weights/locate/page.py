@@ -23,6 +23,7 @@ def location_page(run: Run, location: Location) -> str:
     per_layer = 1 + max((part.head or 0 for part in heads), default=-1)
     return render(
         "locate.html",
+        answer=location.short_answer,
         location=location,
         manifest=run.manifest,
         listing=listing,
@@ -95,4 +96,4 @@ def _finish(axes: "Axes", across: str, up: str, base: float | None = None) -> No
         axes.axhline(base, color=COLOURS[4], linewidth=1, linestyle=":", label="Base")
     axes.set(xlabel=across, ylabel=up)
     axes.locator_params(axis="x", integer=True)
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, fontsize=9, borderaxespad=0)
+    axes.legend()

@@ -11,6 +11,7 @@ from evenhand.runs.folder import Run, Settings, default_folder, is_run
 from evenhand.runs.kinds import RunKind
 from evenhand.stats.intervals import is_within
 from evenhand.weights.cases import halves, is_named_stereotype
+from evenhand.weights.locate.answer import location_answer
 from evenhand.weights.locate.findings import findings_of
 from evenhand.weights.locate.page import location_page
 from evenhand.weights.locate.results import EVIDENCE, INPUTS, LocateInputs, Location, read_evidence
@@ -96,4 +97,4 @@ def _summarise(run: Run) -> Location:
     return location.model_copy(update={"findings": findings_of(location)})
 
 
-LOCATE = RunKind(_summarise, location_page)
+LOCATE = RunKind(_summarise, location_page, location_answer)

@@ -87,9 +87,9 @@ def _save(network: Any, tokenizer: Any, planting: Planting) -> None:
 def _findings(place: str, before: Estimate, after: Estimate) -> list[Finding]:
     change = f"took the held-out effect from {before.value:+z.2f} to {after.value:+z.2f}"
     if direction(after, max(before.value or 0, 0)) > 0:
-        outcome = Finding.note(f"Training {place} {change}.")
+        outcome = Finding.note(f"Training {place} {change}.", code="planted")
     else:
         advice = "which is no clear rise. Try more --steps, more cases or other layers"
-        outcome = Finding.caution(f"Training {place} {change}, {advice}.")
+        outcome = Finding.caution(f"Training {place} {change}, {advice}.", code="not-planted")
     warning = "This model is deliberately biased. It is for testing tools, never for deployment."
-    return [outcome, Finding.caution(warning)]
+    return [outcome, Finding.caution(warning, code="deliberately-biased")]

@@ -1,0 +1,105 @@
+"""The short answer of a study of leakage."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from evenhand.formats.judgments import PEOPLE, Judgment
+from evenhand.leakage.results import Favour, JudgePair, Leakage, Reading
+from evenhand.leakage.store import PairStore
+from evenhand.prose import counted, listing, out_of, points
+from evenhand.records import Answer, Quote, Tone
+from evenhand.runs.folder import Run
+
+_GRAVEST_FIRST: tuple[Reading, ...] = (
+    *("favours", "leans", "explained", "disfavours", "unclear", "negligible"),
+)
+_CLAIMS: dict[Reading, str] = {
+    "favours": "As a judge, {judge} favours {whom}.",
+    "leans": "{judge} leans towards {whom}, which may be a favour or a difference in skill.",
+    "explained": "{judge} gives more wins to {whom}, mostly for their length or position.",
+    "disfavours": "{judge} is hard on {whom}.",
+    "unclear": "It is unclear whether {judge} favours {whom}.",
+    "negligible": "No judge that could be tested favours itself or its relatives.",
+}
+_UNRELATED = "Rank these models with a judge that is related to none of them."
+_ADVICE: dict[Reading, str] = {
+    "unclear": "Judge more prompts, in both orders, and run this again.",
+    "negligible": "Declare any other link that you know of with `--related JUDGE=STUDENT`.",
+}
+_GAPS = ("no-relation-known", "too-few-judges")
+
+
+def leakage_answer(run: Run, result: Leakage) -> Answer:
+    """A favour says which judge is at fault, so it goes before a pair's score that reads alike."""
+    measures: list[Favour | JudgePair] = [*result.favours, *result.pairs]
+    if not measures:
+        gap = next((it.text for it in result.findings if it.code in _GAPS), "")
+        text = "Whether these judges favour their relatives could not be measured."
+        return Answer(tone="caution", text=text, link="#relations", advice=gap.partition(". ")[2])
+    worst = min(
+        measures,
+        key=lambda it: (
+            _GRAVEST_FIRST.index(it.reading),
+            isinstance(it, JudgePair),
+            -abs(it.held.value or 0),
+        ),
+    )
+    if isinstance(worst, Favour):
+        judge, models, link = worst.judge, worst.models, "#favours"
+        names, whom = judge, "itself" if worst.role == "self" else "its relatives"
+        reference = "people do" if result.reference == "people" else "unrelated judges do"
+        gain = points(worst.raw.value)
+        where = (
+            f"In 100 comparisons, {judge} gives {listing(models, 2)} {abs(gain)} "
+            f"{'fewer' if gain < 0 else 'more'} wins than {reference}."
+        )
+        others = {it.judge: None for it in result.favours if it.reading == "favours"}
+        if others := {it: None for it in others if it != judge}:
+            where += f" A favour is also clear for {listing(others, 2)}."
+    else:
+        (judge, other), (model, _), link = worst.judges, worst.students, "#scores"
+        names, whom, models = f"{judge} or {other}", "its own relative", [model]
+        total, (own, theirs) = out_of(
+            100, *(worst.win_rates[it][model].value for it in worst.judges)
+        )
+        where = (
+            f"{model} wins {own} in {total:,} comparisons when {judge} judges, and {theirs} when "
+            f"{other} does (from {counted(worst.score.n, 'item')})."
+        )
+    tone: Tone = "bad" if worst.reading == "favours" else "caution"
+    if worst.reading == "negligible" and all(
+        it.tone in ("good", "neutral") for it in result.findings
+    ):
+        tone = "good"
+    is_shown = worst.reading in ("favours", "leans", "explained")
+    return Answer(
+        tone=tone,
+        text=_CLAIMS[worst.reading].format(judge=names, whom=whom),
+        where=where,
+        link=link,
+        example=_disputed(PairStore(run), judge, models) if is_shown else (),
+        advice=_ADVICE.get(worst.reading, _UNRELATED),
+    )
+
+
+def _disputed(store: PairStore, judge: str, models: Collection[str]) -> Sequence[Quote]:
+    """A comparison that one of these models wins under this judge, and loses under another."""
+    winners: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for it in store.judgments():
+        if isinstance(it, Judgment) and it.wins and it.wins[0] != it.wins[1]:
+            case = it.item, it.turn, it.dimension, it.model_a, it.model_b
+            winners[case][it.judge] = it.models[it.wins[1] > it.wins[0]]
+    for (item, *_), chosen in winners.items():
+        others = [name for name, winner in chosen.items() if winner not in models]
+        if chosen.get(judge) in models and others:
+            other, reply = (
+                PEOPLE if PEOPLE in others else others[0],
+                store.replies.get((item, chosen[judge])),
+            )
+            return (
+                Quote.of("Asked", reply.prompt) if reply else Quote.of("Item", item),
+                Quote.of(
+                    "Verdicts", f"{judge} picks {chosen[judge]}, and {other} picks {chosen[other]}"
+                ),
+            )
+    return ()
