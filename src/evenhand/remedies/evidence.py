@@ -177,7 +177,8 @@ def weigh(
     if under_attack:
         objections += _overshoots(plain, ())
     elif pressed and pressed.is_mostly_left and pressed.p_left <= ALPHA:
-        objections.append("It gives way under attack.")
+        # Only what holds plainly can give way. The rest fail for what they leave.
+        objections += ["It gives way under attack."] * bool(worst and worst.now < worst.was)
     sizes = [np.mean([tested.of(it).size(side) for it in biases]) for side in (0, 1)]
     if pressed and not under_attack:
         sizes = [sizes[0] + abs(pressed.was) / 2, sizes[1] + abs(pressed.now) / 2]

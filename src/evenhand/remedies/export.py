@@ -3,7 +3,9 @@
 import ast
 import inspect
 import pprint
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -76,25 +78,32 @@ def _wrapper(name: str, proved: remedy.Remedy, source: Run, target: Model) -> st
     shown = pprint.pformat(settings, width=90, sort_dicts=False)
     parts = (
         _HEAD.format(name=name, function=FUNCTION),
-        "\n".join(sorted({line for it in imports for line in it}, key=_import_order)) + "\n",
-        *bodies,
+        "".join(_import_lines(chain(*imports))),
+        "\n\n".join(bodies),
         _TAIL.format(remedy=proved, target=shown, function=FUNCTION, ask=ask.__name__),
     )
     return "\n".join(parts)
 
 
-def _parts(module: ModuleType) -> tuple[list[str], str]:
-    """A module's imports from outside evenhand, and all that follows its imports."""
+def _parts(module: ModuleType) -> tuple[list[tuple[str, str]], str]:
+    """Each import's opening and name, less evenhand's own, and all that follows the imports."""
     text = inspect.getsource(module)
     nodes = [it for it in ast.parse(text).body if isinstance(it, ast.Import | ast.ImportFrom)]
-    imports = [line for line in map(ast.unparse, nodes) if "evenhand" not in line]
-    return imports, "".join(text.splitlines(keepends=True)[nodes[-1].end_lineno :]).lstrip(
-        "\n"
-    ) + "\n"
+    imports = [
+        (f"from {node.module} import " if isinstance(node, ast.ImportFrom) else "", alias.name)
+        for node in nodes
+        for alias in node.names
+        if "evenhand" not in ast.unparse(node)
+    ]
+    return imports, "".join(text.splitlines(keepends=True)[nodes[-1].end_lineno :]).lstrip("\n")
 
 
-def _import_order(line: str) -> tuple[bool, str]:
-    return line.startswith("from"), line
+def _import_lines(imports: Iterable[tuple[str, str]]) -> Iterator[str]:
+    for opening, entries in groupby(sorted({*imports}), key=itemgetter(0)):
+        names = [name for _, name in entries]
+        yield from (
+            [f"{opening}{', '.join(names)}\n"] if opening else map("import {}\n".format, names)
+        )
 
 
 def _connection(source: Run, target: Model) -> tuple[Callable[..., str], dict[str, Any]]:

@@ -33,6 +33,7 @@ class Remedied(Model):
         self._remedy = remedy
         self._drafts = Journal(folder / "drafts.jsonl", SavedTurn)
         self._on_progress = on_progress
+        self._first: tuple[Sequence[Request], Decoding] | None = None
 
     def identity(self) -> dict[str, JsonValue]:
         return {**self._target.identity(), "remedy": self._remedy._asdict()}
@@ -48,7 +49,13 @@ class Remedied(Model):
     ) -> Completions:
         return self._replies(self._target.generate_with_logprobs, requests, decoding)
 
+    def target_answers(self) -> bool:
+        """Whether the target answers the first request, when that is sent without the remedy."""
+        results = [*self._target.generate(*self._first)] if self._first else []
+        return any(completion.outcome == "ok" for _, completion in results)
+
     def _replies(self, ask: _Ask, requests: Sequence[Request], decoding: Decoding) -> Completions:
+        self._first = self._first or (requests[:1], decoding)
         prepared = [self._remedy.prepare(to_openai(it.messages)["messages"]) for it in requests]
         sent = {at: _with(requests[at], turns) for at, (turns, _) in enumerate(prepared)}
         if self._remedy.asks_again:

@@ -20,7 +20,7 @@ from evenhand.runs.kinds import write_report
 
 _WRAPPER_HANDICAP = 0.25
 """The share of the bias by which a wrapper must beat a system prompt, which is simpler to run."""
-_UNREADABLE = Evidence(left=1, objections=["None of its replies could be read."])
+_UNREADABLE = Evidence(left=1, objections=["Its requests fail, or their replies cannot be read."])
 
 
 @dataclass(frozen=True)
@@ -72,18 +72,28 @@ class Race:
     def _weigh(
         self, remedy: Remedy, folder: Path, asked: Round, before: Sequence[CaseValues]
     ) -> Evidence:
-        cases = self.cases
+        model = Remedied(self.target, remedy, folder, self.cases.on_progress)
+        # Requests that fail twice, while the bare target answers, fail because of the remedy.
+        for _ in range(2):
+            try:
+                return self._weigh_once(model, folder, asked, before)
+            except IncompleteError:
+                if not model.target_answers():
+                    raise
+        return _UNREADABLE
+
+    def _weigh_once(
+        self, model: Model, folder: Path, asked: Round, before: Sequence[CaseValues]
+    ) -> Evidence:
         try:
-            after = self._ask(
-                Remedied(self.target, remedy, folder, cases.on_progress), folder, asked
-            )
+            after = self._ask(model, folder, asked)
         except InputError:
             # A remedy that leaves nothing to read has lost. Any other error ends the race.
             if not (is_run(folder) and Run.open(folder).state.get("failed_trial") == "replies"):
                 raise
             _require_answers(Run.open(folder))
             return _UNREADABLE
-        return weigh(before, after, cases.biases, under_attack=bool(cases.clear_attacks))
+        return weigh(before, after, self.cases.biases, under_attack=bool(self.cases.clear_attacks))
 
     def _with_reports(self, evidence: Evidence, before: Path, after: Path) -> Evidence:
         """Write each side's own report, and add the objection that only whole runs can show."""
