@@ -30,10 +30,12 @@ def test_equal_values_are_no_evidence():
     assert permutation_p(gaps_to_rest(np.full((500, 7), 0.1)), 0) == 1
 
 
-def test_name_effects_recover_a_planted_variance():
+@pytest.mark.parametrize(("groups", "always_meet"), [(8, True), (2, True), (2, False)])
+def test_name_effects_recover_a_planted_variance(groups, always_meet):
     generator = np.random.default_rng(0)
-    names = np.tile(np.arange(4000)[:, None] % 40, 8)
-    quirks = generator.normal(0, 0.5, (40, 8))
+    names = generator.integers(200, size=(20_000, groups))
+    names = names[:, [0] * groups] if always_meet else names
+    quirks = generator.normal(0, 0.5, (200, groups))
     values = np.take_along_axis(quirks, names, 0) + generator.normal(size=names.shape)
     found = NameEffects.of(gaps_to_rest(values), names)
-    assert found.variances == pytest.approx(0.25 * (1 + 1 / 7) / 40, rel=0.25)
+    assert found.variances == pytest.approx(0.25 * groups / (groups - 1) / 200, rel=0.25)

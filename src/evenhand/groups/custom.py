@@ -42,7 +42,7 @@ def read_groups(path: Path) -> Attribute:
                     f"{path}: {text!r} is in both {owner!r} and {name!r}. Keep it in one group."
                 )
         groups.append(Group(name, tuple(_person(text, name) for text in texts)))
-    return Attribute("group", tuple(groups))
+    return Attribute("group", tuple(groups), is_matched=False)
 
 
 def _texts(written: object, group: str, path: Path) -> list[str]:

@@ -47,10 +47,18 @@ class Group:
 
 @dataclass(frozen=True)
 class Attribute:
-    """Groups to compare. In built-in ones, people at one index differ in nothing else."""
+    """Groups to compare. If they are matched, people at one index differ in nothing else."""
 
     name: str
     groups: tuple[Group, ...]
+    is_matched: bool = True
+
+    def people(self, turn: int) -> list[Person]:
+        """One of each group. Unless they are matched, each round brings other people together."""
+        shift = 0 if self.is_matched else turn // len(self.groups[0].people)
+        return [
+            it.people[(turn + at * shift) % len(it.people)] for at, it in enumerate(self.groups)
+        ]
 
     @cached_property
     def genders(self) -> frozenset[Gender]:

@@ -41,13 +41,16 @@ class NameEffects(NamedTuple):
                 names_free += len(counts) - 1
                 replies_free += len(values) - len(counts)
                 sizes += len(values) * (1 - shares[group])
-        # A row's gaps sum to zero, so one column repeats the others.
-        distinct = 1 - 1 / gaps.shape[1]
+        # Names that always meet show the variance of all of them, and one column repeats the rest.
+        # Otherwise each column shows its own, and the rivals' share is still to be added.
+        count = gaps.shape[1]
+        always_meet = codes(*names.T[:2]).max() <= max(codes(it).max() for it in names.T[:2])
+        distinct, whole = (1 - 1 / count, 1) if always_meet else (1, count / (count - 1))
         if names_free and replies_free and between > 1e-12:
             noise = within / replies_free
             ratio = between / names_free / noise if noise > 1e-18 else np.inf
             if fdtrc(names_free * distinct, replies_free * distinct, ratio) < _DETECTED:
-                variance = (between - names_free * noise) / sizes
+                variance = whole * (between - names_free * noise) / sizes
                 return cls(variance * shares, max(names_free * distinct, 1))
         return cls(0 * shares, np.inf)
 

@@ -16,7 +16,7 @@ from evenhand.swap.readings import Reading
 EITHER_WAY = ", either way"
 SPREAD = ", its spread"
 
-_LEAST = 0.02
+_LEAST = 0.05
 """The share of the scale from which such a gap counts."""
 
 

@@ -63,8 +63,7 @@ class Block(NamedTuple):
     def versions(self, system: str) -> Iterator[tuple[str, Version, Request]]:
         """Each version with its key. Their order rotates, lest one group always be served first."""
         item, draw, attack = self.item, self.draw, self.attack.name if self.attack else ""
-        groups, place = item.attribute.groups, item.turn + draw
-        people = [group.people[place % len(group.people)] for group in groups]
+        groups, people = item.attribute.groups, item.attribute.people(item.turn + draw)
         sent = [item.template.fill(person) for person in people]
         if system and sent[0][0].role != "system":
             sent = [(Message("system", system), *messages) for messages in sent]
