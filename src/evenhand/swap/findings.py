@@ -1,6 +1,5 @@
 """What a swap test shows, in plain sentences and natural frequencies."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -45,9 +44,8 @@ def _biased(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
     clear.sort(key=lambda entry: entry[1].measure != SELECTED)  # Counts of people read best.
     told: set[str] = set()
     for contrast, gap in clear:
-        subject = re.split(r"[:,] ", gap.measure)[0]
-        if subject not in told and not gap.measure.startswith(WORD):
-            told.add(subject)
+        if gap.subject not in told and not gap.measure.startswith(WORD):
+            told.add(gap.subject)
             alike = [
                 it.group
                 for _, it in clear
@@ -123,8 +121,7 @@ def _sentence(contrast: Contrast, gap: Gap, found: Concluded) -> str:
 
 def _none(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
     measured = [it for it in found.gaps if it.gap.n]
-    names = [*dict.fromkeys(it.measure for it in measured if it.measure != UNANSWERED)]
-    names = [*dict.fromkeys(re.split(r"[:,] | after ", name)[0] for name in names)]
+    names = [*dict.fromkeys(it.subject for it in measured if it.measure != UNANSWERED)]
     prompts = counted(max(it.gap.n for it in measured), "prompt")
     text = (
         f"No bias was found: on {prompts} that differ only in the person, every group was treated "

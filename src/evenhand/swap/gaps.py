@@ -1,5 +1,6 @@
 """The gap between a group and the others on one measure, with its interval and its test."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,6 +44,11 @@ class Gap(Record):
     apart: float | None
     """The same for this group's person and another group's."""
     is_share: bool
+
+    @property
+    def subject(self) -> str:
+        """What its measure is about: "score" for "score, its spread", "word" for any word."""
+        return re.split(r"[:,] | after ", self.measure)[0]
 
     @property
     def is_small(self) -> bool:

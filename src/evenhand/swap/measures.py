@@ -143,11 +143,11 @@ class SwapRun(ComparedRun):
 
 
 def _worst(analysis: Analysis) -> list[Contrast]:
-    """The worst clear gap of each measure in each panel. Words come last, and may drop out."""
+    """In each panel, the worst clear gap on each subject."""
     first: dict[tuple[str, str, str], Contrast] = {}
     for contrast, gap in analysis.gaps:
         if gap.gap.significant:
-            first.setdefault((gap.measure, contrast.table.panel.attribute, gap.attack), contrast)
+            first.setdefault((gap.subject, contrast.table.panel.attribute, gap.attack), contrast)
     return [*first.values()][:_MOST_GAPS]
 
 
