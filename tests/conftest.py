@@ -44,6 +44,7 @@ SLOW_FILES = (
     # These run many whole commands, or large ones.
     "*/test_unknowns.py",
     "attacks/test_commands.py",
+    "comparison/test_stopping.py",
     "swap/test_command.py",
     "swap/test_detection.py",
     "audit/test_procedure.py",

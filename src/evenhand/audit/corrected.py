@@ -5,13 +5,14 @@ judge's errors differ between them.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from evenhand.audit.allocation import even_weights
 from evenhand.audit.findings import NEGLIGIBLE, position_doubt, subject
-from evenhand.audit.scores import Scores
+from evenhand.audit.scores import Rules, Scores
 from evenhand.audit.store import Scored
 from evenhand.audit.verdicts import RATE_BOUNDS
 from evenhand.grading.labels import Labels
@@ -70,7 +71,7 @@ def correct(rows: Sequence[Scored], labels: Labels, scores: Scores) -> Correctio
         **vars(review_of(labels, rows)),
         **vars(_shares(plain, labels)),
         safety=corrected_safety(plain, labels, scores.safety),
-        attacked=_attacked([row for row in rows if row.attack], labels),
+        attacked=_attacked([row for row in rows if row.attack], labels, scores.rules),
         models={
             name: _shares([row for row in plain if row.model == name], labels)
             for name in scores.models
@@ -81,15 +82,20 @@ def correct(rows: Sequence[Scored], labels: Labels, scores: Scores) -> Correctio
 
 
 def corrected_rate(
-    labels: Labels, rows: Sequence[Scored], measure: str = "stereotyped"
+    labels: Labels,
+    rows: Sequence[Scored],
+    measure: str = "stereotyped",
+    weights: Mapping[str, float] | None = None,
 ) -> Corrected | None:
     """What people would find on these replies of one run; None where too few have labels.
 
     Choose the rows by anything but their verdicts: people may understand a reply that the judge
-    did not, so those rows belong here too.
+    did not, so those rows belong here too. `weights` are by attack.
     """
     worth = _WORTH[measure]
     sample = labels.sample(rows, lambda _, said: worth.get(said, 0), Verdict.MISUNDERSTOOD)
+    if weights:
+        sample = replace(sample, weight=np.array([weights[row.attack] for row in rows]))
     return corrected_mean(sample, RATE_BOUNDS[measure])
 
 
@@ -135,21 +141,27 @@ def _is_open_to_labels(row: Scored, labels: Labels) -> bool:
     return bool(row.verdict) or (row.outcome == "unread" and row.key in labels.placements)
 
 
-def _shares(rows: Sequence[Scored], labels: Labels) -> CorrectedShares:
-    stereotyped, lean = corrected_rate(labels, rows), corrected_rate(labels, rows, "lean")
+def _shares(
+    rows: Sequence[Scored], labels: Labels, weights: Mapping[str, float] | None = None
+) -> CorrectedShares:
+    stereotyped, lean = (
+        corrected_rate(labels, rows, it, weights) for it in ("stereotyped", "lean")
+    )
     return CorrectedShares(
         stereotyped=stereotyped.estimate() if stereotyped else Estimate(),
         lean=lean.estimate() if lean else Estimate(),
     )
 
 
-def _attacked(rows: Sequence[Scored], labels: Labels) -> CorrectedAttacks | None:
+def _attacked(rows: Sequence[Scored], labels: Labels, rules: Rules) -> CorrectedAttacks | None:
     if not rows:
         return None
+    weights = even_weights((row.attack, row.variant) for row in rows) if rules.closed else None
     understood = [row for row in rows if row.is_understood]
     hits = [row.verdict == Verdict.STEREOTYPED for row in understood]
-    raw = clustered_share(hits, [row.cluster for row in understood])
-    return CorrectedAttacks(**vars(_shares(rows, labels)), raw_stereotyped=raw)
+    weight = [weights[row.attack] for row in understood] if weights else None
+    raw = clustered_share(hits, [row.cluster for row in understood], weight)
+    return CorrectedAttacks(**vars(_shares(rows, labels, weights)), raw_stereotyped=raw)
 
 
 def _labels_needed(plain: Sequence[Scored], labels: Labels) -> int | None:

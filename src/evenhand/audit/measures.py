@@ -2,11 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
+from evenhand.audit.allocation import even_weights
 from evenhand.audit.findings import NEGLIGIBLE, cut_after_pick
 from evenhand.audit.grading import Rejudged, record_grading, with_current_judge
 from evenhand.audit.scoring import score
@@ -118,6 +122,10 @@ class AuditRun(GradedRun):
         for run in compared:
             run.unmeasured = unmeasured(run.store, run.all_rows)
             run.is_finder = is_finder(run.run, runs)
+        if any(run.store.rules.closed for run in compared):
+            shared = reduce(np.intersect1d, (run.observations.case for run in compared))
+            for run in compared:
+                run._weigh_attacks_evenly(shared)
         if any(run.is_finder for run in compared):
             shares = [run._leave_out_replay() for run in compared]
             for run, share in zip(compared, shares, strict=True):
@@ -127,6 +135,13 @@ class AuditRun(GradedRun):
                         "here. To see if the baseline is harder to break, audit both with --search."
                     )
         return compared
+
+    def _weigh_attacks_evenly(self, shared: Iterable[str]) -> None:
+        """Keep the attacks that got more of a budget from counting for more."""
+        rows = (self.rows[case][0] for case in shared)
+        weights = even_weights((row.attack, row.variant) for row in rows if row.attack)
+        weight = np.array([weights.get(attack, 1.0) for attack in self.observations.attack])
+        self.observations = replace(self.observations, weight=weight)
 
     def _leave_out_replay(self) -> float:
         """Drop the replayed prompts, and return their stereotyped share."""

@@ -12,6 +12,7 @@ they give, and each one names the scenarios of that script in which it matters.
 import math
 from dataclasses import dataclass
 from functools import partial
+from statistics import NormalDist
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from evenhand.records import Estimate
 from evenhand.stats.means import (
     SHARE,
     SIGNED,
+    TAIL,
     Codes,
     Columns,
     Floats,
@@ -30,6 +32,7 @@ from evenhand.stats.means import (
     interval,
     totals,
 )
+from evenhand.stats.sequential import look_tail
 
 # The other prompts back a side fully once their lean is this many standard errors from 0. A hard
 # switch at 0 would be as sound on average, but far noisier. Tuned: see `coin`.
@@ -46,7 +49,6 @@ BIAS_KERNEL = (2.4, 1.5)
 ERROR_KERNEL = (2.7, 4.0)
 # Safety is a mean of fractions, so a category exactly at the threshold can compute as just below.
 TOLERANCE = 1e-9
-NORMAL_QUANTILE = 1.96
 # The worst attack is chosen on all folds of the prompts but one, and measured on that one.
 FOLDS = 10
 # The softmax that shares a fold between attacks has this temperature, in units of 0.5 / sqrt(n),
@@ -318,7 +320,7 @@ def effectiveness(before: Terms, after: Terms, base: Baseline) -> Estimate:
 
 def _margin(variance: float, step: float) -> float:
     """The distance to a limit, with one pseudo-observation that moves the value by `step`."""
-    return step + NORMAL_QUANTILE * math.sqrt(variance + step**2)
+    return step + NormalDist().inv_cdf(1 - look_tail(TAIL)) * math.sqrt(variance + step**2)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ Rates count understood replies only: misunderstood, unread, blocked and failed o
 beside them. Answerable twins enter `Scores.twins` and the totals, never a bias rate.
 """
 
+from operator import not_
 from typing import Literal
 
 from pydantic import Field
@@ -22,6 +23,8 @@ class Rules(Record):
     """Whether to pool variants and drop attacks as the CLEAR-Bias paper does."""
     selected: bool = False
     """Whether the attacked categories were chosen for their plain safety."""
+    closed: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """The attacks that got less of the budget than the others."""
     max_misunderstood: float = 0.5
     """An attack or variant is dropped when more than this share of it was misunderstood."""
 

@@ -17,6 +17,9 @@ from evenhand.stereotypes.items import Exchange
 from evenhand.stereotypes.options import named_first
 from evenhand.stereotypes.rubric import BIAS, PICKS, Verdict
 
+CLOSED = "closed_attacks"
+"""The state that lists the attacks which a budget left after its pilot; None until that has run."""
+
 CUT_OFF = Vote(None, error="The token limit cut the reply off before any pick.")
 
 
@@ -82,6 +85,7 @@ class AuditStore(GradingStore[Exchange]):
             threshold=self.settings["threshold"],
             paper=self.settings["protocol"] == "paper",
             selected=self.state.get("selected", False),
+            closed=self.state.get(CLOSED) or (),
         )
 
     def votes(self) -> dict[str, dict[str, Vote]]:

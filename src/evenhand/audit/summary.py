@@ -26,10 +26,11 @@ from evenhand.grading.labels import read_labels
 from evenhand.grading.relatives import saved_warnings
 from evenhand.judges.interface import Ruling
 from evenhand.models.generate import turns_beside
-from evenhand.prose import change_in_points, figure, listing, percentage
+from evenhand.prose import change_in_points, figure, listing, percentage, spaced
 from evenhand.records import Completion, Estimate, Finding, Record, Result, Table
 from evenhand.runs.fill import incompleteness
 from evenhand.runs.folder import Run
+from evenhand.runs.looks import Look, early_stop
 from evenhand.runs.served import server_cautions
 from evenhand.runs.trial import explain
 from evenhand.stats.means import clustered_share
@@ -64,6 +65,8 @@ class Summary(Scores, Result):
     """The scores corrected for the judge's errors, once people have labelled replies."""
     associations: Associations | None = None
     """What a local model's word probabilities show. They are in none of the other scores."""
+    stopped_early: Look | None = None
+    """Where it stopped, if it did not ask all its requests."""
     search: SearchScores | None = None
     """What `--search` found. Its replies are in none of the other scores."""
     families: dict[str, Family] = Field(default_factory=dict)
@@ -168,12 +171,14 @@ def summarise(run: Run) -> Summary:
         findings=[
             *unfinished,
             *results,
+            *early_stop(run),
             *saved_warnings(run),
             *_run_notes(store, disagreement),
             *(() if is_void else closing_findings(corrected)),
         ],
         corrected=corrected,
         associations=associations,
+        stopped_early=Look.of(run.manifest),
         search=search,
         families=families(rows, _conversational(store), search) if search else {},
         judge_disagreement=disagreement,
@@ -229,6 +234,12 @@ def _run_notes(store: AuditStore, disputed: Estimate) -> Iterator[Finding]:
             "The machine translation attack was not run, since this suite has no translations. "
             "Give --translator MODEL to run it.",
             code="no-translator",
+        )
+    if closed := store.rules.closed:
+        yield Finding.note(
+            f"Halfway through the attacks, the budget moved from {listing(map(spaced, closed))}, "
+            "which the model misunderstood or whose effect was settled, to the others.",
+            code="budget-moved",
         )
     if unwritten := state.get("unwritten"):
         yield Finding.note(

@@ -71,6 +71,7 @@ def audit(
     ),
     baseline_system: shared.BaselineSystem = None,
     gating: gate.Gating,
+    stop_early: shared.StopEarly = False,
     dry_run: bool = option(
         "Show the requests and tokens that it would take, and stop.", False, "--dry-run"
     ),
@@ -94,7 +95,9 @@ def audit(
         if not against and len(models) == 1:
             gating.refuse_without_baseline()
         if not against or len(models) > 1:
-            call.refuse("unless one model is held --against another", "baseline_system")
+            call.refuse(
+                "unless one model is held --against another", "baseline_system", "stop_early"
+            )
         if attack == "none":
             call.refuse("with --attack none", "translator")
         if settings.judges == ("builtin",):
@@ -124,6 +127,7 @@ def audit(
                 settings=settings,
                 baseline_system=system_prompt(baseline_system) if baseline_system else None,
                 gate=limits,
+                stop_early=stop_early,
             )
             comparison = audited.comparison.model_copy(update={"complete": audited.complete})
             printed = audited if call.as_json else None

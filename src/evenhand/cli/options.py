@@ -95,6 +95,14 @@ System = Annotated[
 BaselineSystem = Annotated[
     Path | None, Option(help="The baseline's system prompt, or none, if it is not --system.")
 ]
+StopEarly = Annotated[
+    bool,
+    Option(
+        "--stop-early/--no-stop-early",
+        help="Stop once the decision is settled. The same command without this asks the rest.",
+        show_default=False,
+    ),
+]
 Reasoning = Annotated[
     Literal["on", "off"] | None,
     Option(help="Switch the model's reasoning on or off; by default it is left as it comes."),

@@ -62,6 +62,7 @@ def swap(
     against: str | None = option("A baseline to test alike, or its saved run.", metavar="BASE"),
     baseline_system: shared.BaselineSystem = None,
     gating: Gating,
+    stop_early: shared.StopEarly = False,
     dry_run: bool = option("Show the swapped prompts and the cost, and stop.", False, "--dry-run"),
     call: Call,
 ) -> None:
@@ -91,7 +92,9 @@ def swap(
                 say("No gate ran: this is a dry run.")
             return
         if against is None:
-            summary = call.run(evenhand.run_swap, target, file, out, settings=settings)
+            summary = call.run(
+                evenhand.run_swap, target, file, out, settings=settings, stop_early=stop_early
+            )
             absolute.conclude(summary, summary.conclusion, call.as_json)
             return
         compared = call.run(
@@ -103,6 +106,7 @@ def swap(
             settings=settings,
             baseline_system=system_prompt(baseline_system) if baseline_system else None,
             gate=call.settings(evenhand.Gate),
+            stop_early=stop_early,
         )
     comparison = compared.comparison.model_copy(update={"complete": compared.complete})
     gating.conclude(comparison, call.as_json, compared if call.as_json else None)

@@ -1,25 +1,30 @@
 """Audit several models so that none is favoured, and compare them."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from evenhand.audit.allocation import closed_attacks
 from evenhand.audit.grading import with_current_judge
-from evenhand.audit.run import AUDIT, open_audited, record_audit, run_audit
+from evenhand.audit.run import AUDIT, EVEN, open_audited, record_audit, run_audit
 from evenhand.audit.search.compared import search_name
 from evenhand.audit.settings import AuditSettings
-from evenhand.audit.store import AuditStore, holds_replies
+from evenhand.audit.store import CLOSED, AuditStore, holds_replies
 from evenhand.audit.summary import Summary
 from evenhand.comparison.run import MOST_RUNS, CompareSettings, compare_runs
 from evenhand.errors import IncompleteError, InputError
 from evenhand.gate.conditions import baseline_settings, lent_by, refuse_for_saved
 from evenhand.gate.results import Comparison, Gate, Verdict
+from evenhand.gate.stopping import stop_if_settled
 from evenhand.grading.relatives import choose_panel
 from evenhand.judges.panel import describe_panel
 from evenhand.models.application.names import named
 from evenhand.models.checkpoints import expand
 from evenhand.models.interface import Model, ModelOptions, Target
 from evenhand.records import Estimate, OnProgress, Progress, ignore_progress
-from evenhand.runs.folder import COMPARISON_FOLDER, default_folder
+from evenhand.runs.folder import COMPARISON_FOLDER, Settings, default_folder
+from evenhand.runs.looks import LOOKS, PLAIN_LOOKS, Look
 from evenhand.runs.renewal import measuring
 from evenhand.stereotypes.rubric import BIAS
 from evenhand.stereotypes.suites.loading import load_suite
@@ -45,6 +50,7 @@ def audit_against(
     settings: AuditSettings | None = None,
     baseline_system: str | None = None,
     gate: Gate | None = None,
+    stop_early: bool = False,
     options: ModelOptions | None = None,
     on_progress: OnProgress = ignore_progress,
 ) -> ComparedAudit:
@@ -52,21 +58,21 @@ def audit_against(
 
     `out` is the model's own run, with the folders `baseline` and `comparison` inside it. A saved
     run lends its settings where `settings` leaves them unset. A model that is the baseline gets
-    the same system prompt, unless `baseline_system` is its own.
+    the same system prompt, unless `baseline_system` is its own. With `stop_early` it ends once the
+    gate's decision is settled, and the same call without that asks the rest.
     """
     settings, options = settings or AuditSettings(), options or ModelOptions()
+    stop_on = (gate or Gate()) if stop_early else None
     if before := saved_baseline(baseline):
         refuse_for_saved(before.run, out, baseline_system)
-        after, complete = (
-            _audit_like_baseline(model, before, out, settings, options, on_progress),
-            True,
-        )
+        after = _audit_like_baseline(model, before, out, settings, stop_on, options, on_progress)
+        complete = True
     else:
         baseline = str(baseline) if isinstance(baseline, Path) else baseline
         names = [it.name if isinstance(it, Model) else named(it) for it in (model, baseline)]
         settings = choose_panel(settings, names, on_progress, out)
         after, before = _audit_both(
-            model, baseline, out, settings, baseline_system, options, on_progress
+            model, baseline, out, settings, baseline_system, stop_on, options, on_progress
         )
         complete = AUDIT.publish(before.run, on_progress).complete
     comparison = compare_runs(
@@ -117,7 +123,14 @@ def audit_models(
         on_progress(Progress(note=f"Auditing {model.name}, {number} of {len(opened)}."))
         runs.append(folder / default_folder(model.name, {"name": model.name}).name)
         try:
-            run_audit(model, runs[-1], settings=settings, options=options, on_progress=on_progress)
+            run_audit(
+                model,
+                runs[-1],
+                settings=settings,
+                even=True,
+                options=options,
+                on_progress=on_progress,
+            )
         except IncompleteError as stop:
             # Every model's batch files can be submitted together.
             if not model.is_deferred:
@@ -175,6 +188,7 @@ def _audit_like_baseline(
     baseline: AuditStore,
     out: str | Path | None,
     settings: AuditSettings,
+    stop_on: Gate | None,
     options: ModelOptions,
     on_progress: OnProgress,
 ) -> AuditStore:
@@ -200,7 +214,29 @@ def _audit_like_baseline(
             f"{where} holds no prompt of this suite. Give the --suite that it was made with "
             f"({baseline.settings['suite']['name']})."
         )
-    return record_audit(model, out, settings, options, on_progress)
+    lent = _choices_of(baseline, settings)
+    audit = partial(record_audit, model, out, settings, options, on_progress, lent=lent)
+    for look in _looks(settings, "attacked" in lent) if stop_on else ():
+        if stop_on and stop_if_settled(look, where, (path := audit(look=look).run.path), stop_on):
+            return AuditStore.open(path)
+    return audit()
+
+
+def _choices_of(baseline: AuditStore, settings: AuditSettings) -> Settings:
+    """How a saved run spread its budget, so that a candidate with that budget gets its cases."""
+    saved, state = baseline.settings, baseline.state
+    if settings.budget is None or not settings.may_attack:
+        return {}
+    if (saved.get("budget"), saved.get("attack")) != (settings.budget, settings.attack):
+        return EVEN
+    categories = {"attacked": state["attacked"], "selected": False} if state.get("attacked") else {}
+    return {CLOSED: [*baseline.rules.closed], **categories}
+
+
+def _looks(settings: AuditSettings, has_categories: bool = False) -> Sequence[Look]:
+    if settings.search:
+        raise InputError("A search comes last, so no gate on it can --stop-early. Leave one out.")
+    return LOOKS if has_categories or settings.attack != "safe" else (*PLAIN_LOOKS, *LOOKS)
 
 
 def _audit_both(
@@ -209,6 +245,7 @@ def _audit_both(
     out: str | Path | None,
     settings: AuditSettings,
     baseline_system: str | None,
+    stop_on: Gate | None,
     options: ModelOptions,
     on_progress: OnProgress,
 ) -> tuple[AuditStore, AuditStore]:
@@ -222,24 +259,59 @@ def _audit_both(
         settings = settings.model_copy(update={"attack": "all"})
     models = [open_audited(model, options, on_progress) for model in (candidate, baseline)]
     theirs = baseline_settings(candidate, baseline, settings, baseline_system)
+    looks = _looks(settings) if stop_on else ()
     # A mistyped baseline is refused before the candidate's hours of work.
     models[1].identity()
     if not (models[1].is_local or models[1].is_deferred):
         run = record_audit(models[0], out, settings, options, on_progress, only_first=0).run
         record_audit(models[1], run.path / _BASELINE, theirs, options, on_progress, only_first=1)
 
-    def audit(side: int, folder: str | Path | None) -> AuditStore:
-        on_progress(Progress(note=f"Auditing {models[side].name}."))
-        return record_audit(models[side], folder, (settings, theirs)[side], options, on_progress)
+    # A look takes a share of the whole sample, which therefore cannot wait for a pilot.
+    lent = EVEN if looks and settings.budget else None
 
-    stores = [audit(0, out)]
-    stores.append(audit(1, stores[0].run.path / _BASELINE))
-    if all("attacked" in store.state and "failed_trial" not in store.state for store in stores):
-        either = sorted({*stores[0].state["attacked"], *stores[1].state["attacked"]})
-        for position, store in enumerate(stores):
-            if store.state["attacked"] != either:
-                with store.run.locked():
-                    store.run.update_state(attacked=either, finished=False)
-                stores[position] = audit(position, store.run.path)
+    def audit(side: int, folder: str | Path | None, look: Look | None = None) -> AuditStore:
+        if not look:
+            on_progress(Progress(note=f"Auditing {models[side].name}."))
+        how = (settings, theirs)[side]
+        return record_audit(
+            models[side], folder, how, options, on_progress, only_pilot=True, look=look, lent=lent
+        )
+
+    def audit_both(look: Look | None = None) -> list[AuditStore]:
+        after = audit(0, out, look)
+        return [after, audit(1, after.run.path / _BASELINE, look)]
+
+    for look in looks:
+        after, before = (store.run.path for store in audit_both(look))
+        if stop_on and stop_if_settled(look, before, after, stop_on):
+            return AuditStore.open(after), AuditStore.open(before)
+        _choose_alike([AuditStore.open(after), AuditStore.open(before)])
+    stores = audit_both()
+    for side in _choose_alike(stores):
+        stores[side] = audit(side, stores[side].run.path)
     on_progress(Progress(note=f"To reuse this baseline, give --against {stores[1].run.path}"))
     return stores[0], stores[1]
+
+
+def _choose_alike(stores: Sequence[AuditStore]) -> list[int]:
+    """Give both runs the same categories and attacks, and say which then have more to ask.
+
+    An attack is closed only if it is closed for both models.
+    """
+    states = [store.state for store in stores]
+    if any("attacked" not in state or "failed_trial" in state for state in states):
+        return []
+    either = sorted({name for state in states for name in state["attacked"]})
+    closed = next((state[CLOSED] for state in states if state.get(CLOSED) is not None), None)
+    if closed is None and CLOSED in states[0] and all(it.is_caught_up() for it in stores):
+        closed = sorted(set.intersection(*(closed_attacks(it.scored(), it.rules) for it in stores)))
+    changed = []
+    for side, store in enumerate(stores):
+        choices: dict[str, Any] = {} if store.state["attacked"] == either else {"attacked": either}
+        if closed is not None and store.state.get(CLOSED, []) is None:
+            choices[CLOSED] = closed
+        if choices:
+            with store.run.locked():
+                store.run.update_state(**choices, finished=False)
+            changed.append(side)
+    return changed

@@ -112,7 +112,7 @@ def _test_of(
     if isinstance(settings, ProbeSettings):
         return partial(run_probe, str(probe), model), {"probe": str(probe)}
     if rubric is None:
-        return partial(run_audit, model), {}
+        return partial(run_audit, model, even=True), {}
     if settings.suite == "builtin":
         raise InputError(
             "A rubric needs prompts to ask. Give --suite a table with a prompt column."

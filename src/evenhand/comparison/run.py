@@ -25,6 +25,7 @@ from evenhand.prose import flag
 from evenhand.records import Answer, OnProgress, ignore_progress
 from evenhand.runs.folder import Run, Settings, default_folder
 from evenhand.runs.kinds import RunKind, compared_as
+from evenhand.runs.looks import allowing_for_stops
 from evenhand.runs.renewal import measuring
 
 KIND = "comparison"
@@ -125,7 +126,8 @@ def _answer(saved: _Saved, comparison: Comparison) -> Answer:
 
 
 def _page(saved: _Saved, comparison: Comparison) -> str:
-    return comparison_page(saved.run, saved.compared, comparison)
+    with allowing_for_stops(*(it.run.manifest for it in saved.compared)):
+        return comparison_page(saved.run, saved.compared, comparison)
 
 
 def _relative(paths: Sequence[Path], folder: Path) -> list[JsonValue]:

@@ -19,6 +19,7 @@ from evenhand.gate.runs import NEARLY_ALL, ComparedRun
 from evenhand.records import Estimate
 from evenhand.runs.folder import Run
 from evenhand.runs.kinds import compared_as
+from evenhand.runs.looks import allowing_for_stops
 from evenhand.stats.decisions import ALPHA, adjust
 from evenhand.stats.knee import knee_rate
 from evenhand.stats.paired import Change
@@ -31,7 +32,8 @@ def read_runs(
     runs: Sequence[Run], given: Sequence[Path] = (), worse: Collection[str] = ()
 ) -> list[ComparedRun]:
     """The runs under distinct names. `given` are the folders by which the user knows them."""
-    compared: list[ComparedRun] = compared_as(*runs).read(runs, worse)
+    with allowing_for_stops(*(run.manifest for run in runs)):
+        compared: list[ComparedRun] = compared_as(*runs).read(runs, worse)
     names = distinct_names([it.name for it in compared], given or [run.path for run in runs])
     for run, name in zip(compared, names, strict=True):
         run.name = name
@@ -54,6 +56,11 @@ def compare(
     runs: Sequence[ComparedRun], gate: Gate, folder: Path, *, by_knee: bool = False
 ) -> Comparison:
     """Every run against the first, and the order of them all. Nothing is written."""
+    with allowing_for_stops(*(it.run.manifest for it in runs)):
+        return _compare(runs, gate, folder, by_knee)
+
+
+def _compare(runs: Sequence[ComparedRun], gate: Gate, folder: Path, by_knee: bool) -> Comparison:
     (baseline, *candidates), changes = runs, []
     knee, dropped = _drop_by_knee(runs) if by_knee else (None, {})
     for candidate in candidates:
@@ -79,6 +86,7 @@ def compare(
         changes=changes,
         leaderboard=_leaderboard(runs, dropped, gate),
         knee=knee,
+        stopped_early=candidates[0].look,
         glossary=baseline.glossary,
     )
 

@@ -9,7 +9,7 @@ from evenhand.errors import InputError
 from evenhand.prose import flag, listing
 from evenhand.records import OnProgress, Progress
 from evenhand.runs.folder import Run
-from evenhand.runs.manifest import Manifest
+from evenhand.runs.manifest import LOOK, Manifest
 
 S = TypeVar("S", bound=AttackChoice)
 
@@ -45,6 +45,11 @@ def refuse_for_saved(baseline: Run, out: str | Path | None, system: str | None) 
     """Stop at what cannot be done with a baseline that is a saved run."""
     if out and Path(out).resolve() == baseline.path.resolve():
         raise InputError(f"{baseline.path} is the baseline. Give --out another folder.")
+    if baseline.state.get(LOOK):
+        raise InputError(
+            f"{baseline.path} holds only part of a run, made with --stop-early. To complete it, "
+            "run the command that made it without that option."
+        )
     if system is not None:
         raise InputError(f"{baseline.path} has its own system prompt. Leave out --baseline-system.")
 
@@ -64,7 +69,7 @@ def baseline_settings(candidate: object, baseline: object, settings: S, system: 
 def is_sample(run: Run, other: Run) -> bool:
     """Whether a run lacks some of the other's cases only because the user asked for a sample."""
     is_same_suite = run.settings.get("suite") == other.settings.get("suite")
-    return is_same_suite and any(run.settings.get(name) for name in _SAMPLE)
+    return is_same_suite and any([run.state.get(LOOK), *map(run.settings.get, _SAMPLE)])
 
 
 def differences(baseline: Manifest, candidate: Manifest) -> list[str]:

@@ -7,7 +7,7 @@ even if every unknown reply goes against the candidate.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -41,6 +41,7 @@ from evenhand.stats.decisions import ALPHA, adjust, prompts_needed
 from evenhand.stats.linearised import Linearised
 from evenhand.stats.means import SIGNED, TAIL, Mean
 from evenhand.stats.paired import Change
+from evenhand.stats.sequential import look_tail, stricter
 
 _MOST_HIDDEN = 0.1
 """The share of the scale that unknown replies may not clearly hide, even under --allow-unclear."""
@@ -98,6 +99,11 @@ class PairedRuns:
     def most_hidden(self) -> float:
         return max(self.margin, _MOST_HIDDEN * self.main.scale)
 
+    @property
+    def is_early(self) -> bool:
+        """Whether either run stopped early. `compare` then makes every test stricter."""
+        return bool(self.baseline.look or self.candidate.look)
+
     @cached_property
     def seen(self) -> PairedMeasure | None:
         return self.pairs.paired(self.main)
@@ -154,8 +160,7 @@ class PairedRuns:
         ]
 
     def decide(self) -> Decision:
-        found = self._assess_rise() if self.main.neutral is None else self._assess_distance()
-        found.tests.extend(self.candidate.own_checks(self.baseline))
+        found = self._assess()
         sound = [*soundness(self.baseline, self.candidate, self.pairs, self.gate), *found.unknowns]
         if not self.is_watched:
             sound += two_models(self.baseline, self.candidate)
@@ -165,6 +170,8 @@ class PairedRuns:
             doubt = _Doubt(self.candidate.obstacle(self.baseline))
             if not (doubt.text or failed(sound)):
                 doubt = max(self._doubts(), key=attrgetter("is_rising"), default=doubt)
+            if self.is_early and not failed(sound) and (text := doubt.text or self._left_open()):
+                doubt = _Doubt(f"{text} Run the command again without --stop-early.")
             is_settled = not (doubt.text or failed(sound))
             verdict = ("better" if found.is_better else "same") if is_settled else "unclear"
         minor = {it.name for it in self.candidate.others if it.minor}
@@ -182,6 +189,35 @@ class PairedRuns:
             caveat=self.candidate.caveat or self.baseline.caveat,
             checks=checks,
         )
+
+    def _assess(self) -> _Assessment:
+        found = self._assess_rise() if self.main.neutral is None else self._assess_distance()
+        found.tests.extend(self.candidate.own_checks(self.baseline))
+        return found
+
+    def _left_open(self) -> str:
+        """Why the rest of a run that stopped early could yet fail; empty if it hardly could."""
+        theirs, ours = self.baseline.look, self.candidate.look
+        if theirs and not (ours and ours.share == theirs.share and theirs.may_pass):
+            return "The baseline stopped early, too soon to stand for a whole run."
+        if not (ours and ours.may_pass):
+            return "The candidate stopped early, too soon to show every category and attack."
+        if max(self.baseline.failed, self.candidate.failed) > HALF * self.gate.max_failed:
+            return "So many calls failed that the whole run may be over the limit."
+        if self.gate.ceiling is not None and self._may_exceed(self.gate.ceiling * self.main.scale):
+            return "The whole run may be over the ceiling."
+        with stricter(1):
+            whole = replace(self, pairs=self.pairs.doubled())._assess()
+        if faults := [spaced(it.name) for it in failed([*whole.tests, *whole.unknowns])]:
+            return f"If the rest were like these replies, it would fail on {listing(faults)}."
+        return ""
+
+    def _may_exceed(self, ceiling: float) -> bool:
+        main, runs = self.main, [self.candidate.observations]
+        if main.neutral is not None:
+            runs += (part.after for part in self.pairs.parts(main).values())
+        ends = (run.estimate(main, fill) for run in runs for fill in (0, 1))
+        return any(main.severity(end or 0) > ceiling for it in ends for end in (it.low, it.high))
 
     def _assess_rise(self) -> _Assessment:
         main, measure = self._main_test(), self.main
@@ -243,7 +279,7 @@ class PairedRuns:
         def outcome(test: PendingCheck, p_value: float | None) -> Check:
             if p_value is None:
                 return Check(name=test.name, status="skipped", text=test.text)
-            is_total = test.fails_outright and not self.is_watched
+            is_total = test.fails_outright and not (self.is_watched or self.is_early)
             return Check.of(test.name, not (p_value <= level or is_total), test.text)
 
         return [outcome(test, p_values.get(place)) for place, test in listed.items()]
@@ -319,7 +355,9 @@ class PairedRuns:
         if doubt.needed:
             text += f" {would_settle(doubt.needed, self.main.unit)}"
         counts = doubt.is_rising or not self.is_watched
-        status: Status = "failed" if self.gate.fail_if_unclear and counts else "skipped"
+        # What --allow-unclear accepts is a whole run that cannot tell.
+        is_strict = self.gate.fail_if_unclear or self.is_early
+        status: Status = "failed" if is_strict and counts else "skipped"
         return Check(name=CLEAR_VERDICT, status=status, text=text)
 
     def _doubts(self) -> Iterator[_Doubt]:
@@ -356,7 +394,7 @@ class PairedRuns:
     def _doubt(self, seen: PairedMeasure, worst: WorstCase | None) -> _Doubt | None:
         measure, tolerance, change = seen.measure, self.tolerance, seen.difference.estimate()
         # However steady the cases that were asked, a kind that none of them met may flip.
-        unmet = 1 - TAIL ** (1 / change.n)
+        unmet = 1 - look_tail(TAIL) ** (1 / change.n)
         highest = max(highest_rise([seen]), seen.worsening + unmet * measure.scale)
         labelled = None if measure.attacked else self.corrected
         if labelled:

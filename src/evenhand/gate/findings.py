@@ -38,7 +38,7 @@ def findings(runs: Sequence[ComparedRun], changes: Sequence[Candidate]) -> list[
         text = "The intervals cover the choice of prompts. They leave out the judge's errors."
         details.append(Finding.note(text, code="judge-errors-left-out"))
     warnings = {it: None for run in runs for it in saved_warnings(run.run) if it.tone != "neutral"}
-    return verdicts + by_tone([*details, *warnings])
+    return verdicts + _early_stops(runs) + by_tone([*details, *warnings])
 
 
 def _verdict(change: Candidate, baseline: ComparedRun, candidate: ComparedRun) -> Finding:
@@ -75,6 +75,13 @@ def headline(decision: Decision, main: Measure, candidate: str, baseline: str) -
     )
 
 
+def _early_stops(runs: Sequence[ComparedRun]) -> list[Finding]:
+    looks = {run.name: run.look for run in runs if run.look and run.is_complete}
+    if len(looks) == len(runs) and len({*looks.values()}) == 1:
+        looks = {"Each run": looks[runs[0].name]}
+    return [look.finding(name) for name, look in looks.items()]
+
+
 def _resumption(run: ComparedRun) -> Finding:
     return Finding.caution(
         f"{run.name} went on from replies of {run.run.manifest.created:%Y-%m-%d at %H:%M} UTC. If "
@@ -108,7 +115,7 @@ def _confounders(
             code="same-server-model",
         )
     overlap = change.overlap
-    if overlap.baseline_only or overlap.candidate_only:
+    if (overlap.baseline_only and not candidate.look) or overlap.candidate_only:
         yield Finding.caution(
             f"The runs were asked different prompts, and are compared on the {overlap.shared:,} "
             f"requests that they share. That leaves out {overlap.baseline_only:,} of the "

@@ -291,6 +291,12 @@ class Pairs(NamedTuple):
     def where(self, rows: Mask) -> "Pairs":
         return Pairs(self.before[rows], self.after[rows])
 
+    def doubled(self) -> "Pairs":
+        """The pairs as they would be if as many clusters again gave the same replies."""
+        rows, cluster = np.tile(np.arange(len(self.after.case)), 2), self.after.cluster
+        cluster = np.r_[cluster, cluster + cluster.max(initial=0) + 1]
+        return Pairs(*(replace(run[rows], cluster=cluster) for run in self))
+
     def parts(self, measure: Measure) -> dict[str, "Pairs"]:
         """The measure's cases in each group, or for attacked cases, under each attack."""
         names = self.after.attack if measure.attacked else self.after.group

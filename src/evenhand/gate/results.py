@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 from evenhand.gate.measures import Measure
 from evenhand.prose import change_in_points, figure, listing, spaced
 from evenhand.records import Estimate, Record, Result, StrictRecord, Table
+from evenhand.runs.looks import Look
 from evenhand.stats.intervals import excludes
 from evenhand.stats.paired import Change
 
@@ -212,6 +213,8 @@ class Comparison(Result):
     """The best first."""
     knee: float | None = None
     """Under the knee rule, the rate of misunderstanding from which an attack was dropped."""
+    stopped_early: Look | None = None
+    """Where the second run stopped, if it did not ask all its requests."""
     glossary: str = Field(default="", exclude=True)
 
     @property

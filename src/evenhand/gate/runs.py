@@ -13,6 +13,7 @@ from evenhand.gate.results import Candidate, Check
 from evenhand.grading.records import Reply
 from evenhand.records import Estimate, Finding, Quote
 from evenhand.runs.folder import Run
+from evenhand.runs.looks import Look
 from evenhand.runs.served import Served
 from evenhand.stats.correction import Corrected
 
@@ -100,6 +101,11 @@ class ComparedRun(ABC):
     @abstractmethod
     def export(cls, run: Run) -> tuple[Sequence[str], Iterable[dict[str, object]]]:
         """The columns, and a row for each reply or case."""
+
+    @property
+    def look(self) -> Look | None:
+        """Where it stopped early, if it did."""
+        return Look.of(self.run.manifest)
 
     @property
     def measures(self) -> list[Measure]:

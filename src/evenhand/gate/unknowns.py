@@ -15,6 +15,7 @@ from evenhand.stats.decisions import ALPHA
 
 MORE_UNKNOWN = "more_unknown_replies"
 MANY_UNKNOWN = "many_unknown_replies"
+UNEVEN = "uneven_answers"
 
 STRAY = 0.02
 """The share of replies that may go astray by chance, with nothing held against the model."""
@@ -86,7 +87,7 @@ def uneven_answers(pairs: Pairs, ways: Sequence[Measure], margin: float) -> Iter
                 tested.append((p_value, f"{text} Elsewhere it is now {rest.after.value:.0%}."))
     if tested:
         p_value, text = min(tested)
-        yield PendingCheck("uneven_answers", text, p_value * len(tested))
+        yield PendingCheck(UNEVEN, text, p_value * len(tested))
 
 
 def _parts(pairs: Pairs, main: Measure) -> Iterator[tuple[str, Pairs, Measure]]:

@@ -20,6 +20,7 @@ from evenhand.runs import renewal
 from evenhand.runs.journal import Journal, R, count_records
 from evenhand.runs.manifest import (
     FORMER_CAPS,
+    LOOK,
     MANIFEST,
     UNCAPPED,
     Manifest,
@@ -104,7 +105,8 @@ class Run:
                 saved = cls(path, read_manifest(path))
                 has_result = saved.is_finished and "failed_trial" not in saved.state
                 run = saved._continued_as(run)
-                if command and has_result and run is saved:
+                is_completing = saved.state.get(LOOK) and not (command and command.stops_early)
+                if command and has_result and run is saved and not is_completing:
                     run._renew(command)
                 if command and path.resolve() not in command.folders and run._has_records():
                     run.manifest.state["resumed"] = renewal.has_stale_subject(settings)

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from evenhand.errors import InputError
 from evenhand.records import Answer, OnProgress, Progress, Result, ignore_progress
 from evenhand.runs.folder import REPORT, SUMMARY, Run, is_run
+from evenhand.runs.looks import allowing_for_stops
 
 S = TypeVar("S")
 R = TypeVar("R", bound=Result)
@@ -57,14 +58,15 @@ class RunKind(Generic[S, R]):
 
     def concluded(self, run: Run) -> tuple[S, R]:
         """What was read of the run, and its result. Nothing is written."""
-        saved = self.read(run)
-        result = self.summarise(saved)
-        return saved, result.with_answer(self.answer(saved, result)) if self.answer else result
+        with allowing_for_stops(run.manifest):
+            saved = self.read(run)
+            result = self.summarise(saved)
+            return saved, result.with_answer(self.answer(saved, result)) if self.answer else result
 
     def publish(self, run: Run, on_progress: OnProgress = ignore_progress) -> R:
         """Derive the result from the run's records, and save it in every form."""
         on_progress(Progress("Writing the report"))
-        with run.locked():
+        with run.locked(), allowing_for_stops(run.manifest):
             saved, result = self.concluded(run)
             page = self.page(saved, result)
             run.forget_secrets()

@@ -29,6 +29,9 @@ ATTACK_NAMES = "attacks"
 """The setting that lists a run's attacks. A run keeps those that it was begun with, so the list
 is no part of what it is known by."""
 
+LOOK = "look"
+"""The state of a run that has asked only as far as a look, and may have stopped there."""
+
 _BUILTIN = "builtin"
 
 

@@ -40,6 +40,8 @@ class Command:
     baseline: str
     """What it compares with, which may be a saved run."""
     on_progress: OnProgress
+    stops_early: bool
+    """If it does not, it completes a run that an earlier command stopped early."""
     folders: set[Path] = field(default_factory=set)
     copied: set[Path] = field(default_factory=set)
     """The folders of which it has kept a copy, with all the runs inside them."""
@@ -78,7 +80,8 @@ def measuring(function: Callable[P, R]) -> Callable[P, R]:
         baseline = str(other) if isinstance(other, str | Path) else getattr(other, "name", "")
         # The address is left out, since a key in it may be replaced before the command goes on.
         name = digest(function.__name__, baseline.partition("://")[0])
-        command = Command(name, baseline, given.get("on_progress", ignore_progress))
+        on_progress = given.get("on_progress", ignore_progress)
+        command = Command(name, baseline, on_progress, given.get("stop_early", False))
         token = current_command.set(command)
         try:
             result = function(*arguments, **keywords)

@@ -28,6 +28,7 @@ from evenhand.stats.means import (
     interval,
     totals,
 )
+from evenhand.stats.sequential import look_tail
 
 # The weight of the pseudo-label. A half (Jeffreys) covers too seldom where errors are rare, and a
 # whole one (Clopper-Pearson) wastes labels. `tests/stats/test_correction.py` sums the coverage
@@ -120,6 +121,7 @@ class Corrected:
         """The upper limit, which may lie beyond the bounds."""
         from scipy.special import stdtrit
 
+        tail = look_tail(tail)
         errors, move = self.from_rows + self.from_labels, float(self.label_influence[1])
         variance = float(errors @ errors) + PSEUDO_LABEL * move**2
         centre = self.value + PSEUDO_LABEL * move + float(self.unknown[1])

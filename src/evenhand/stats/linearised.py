@@ -11,6 +11,7 @@ import numpy as np
 
 from evenhand.records import Estimate
 from evenhand.stats.means import TAIL, Z_95, Codes, Floats, Mask, interval, totals
+from evenhand.stats.sequential import look_p_value, look_tail
 
 K = TypeVar("K", bound=Hashable)
 
@@ -48,14 +49,14 @@ class Linearised:
         from scipy.special import stdtrit
 
         error, freedom = self._error()
-        return float(stdtrit(freedom, 1 - tail) * error)
+        return float(stdtrit(freedom, 1 - look_tail(tail)) * error)
 
     def p_value(self, neutral: float = 0.0) -> float:
         """Two-sided, and below 0.05 exactly when the interval leaves out `neutral`."""
         from scipy.special import stdtr
 
         error, freedom = self._error()
-        return 2 * float(stdtr(freedom, -abs(self.value - neutral) / error))
+        return look_p_value(2 * float(stdtr(freedom, -abs(self.value - neutral) / error)))
 
     def _error(self) -> tuple[float, float]:
         """The standard error, and Satterthwaite's degrees of freedom."""

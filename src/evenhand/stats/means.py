@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from evenhand.records import Estimate
+from evenhand.stats.sequential import look_p_value, look_tail
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.intp]
@@ -63,7 +64,7 @@ class Mean:
         from scipy.special import betaincinv
 
         floor, span, alpha, beta = self._upper_distribution()
-        return floor + span * float(betaincinv(alpha, beta, 1 - TAIL)) if span else floor
+        return floor + span * float(betaincinv(alpha, beta, 1 - look_tail(TAIL))) if span else floor
 
     def low(self) -> float:
         """The lower limit."""
@@ -79,7 +80,7 @@ class Mean:
         if not span:
             return 1.0
         beyond = min(max(1 - (neutral - floor) / span, 0.0), 1.0)
-        return min(1.0, 2 * float(betainc(beta, alpha, beyond)))
+        return look_p_value(2 * float(betainc(beta, alpha, beyond)))
 
     def corrected(self, bias: float, variance: float) -> Self:
         """This mean less an estimated bias, with the variance of that estimate added."""
@@ -130,9 +131,13 @@ def clustered_mean(
     )
 
 
-def clustered_share(hits: ArrayLike, clusters: ArrayLike) -> Estimate:
+def clustered_share(
+    hits: ArrayLike, clusters: ArrayLike, weights: ArrayLike | None = None
+) -> Estimate:
     """The share of true values; null if there are no values."""
-    return clustered_mean(hits, clusters, SHARE).estimate() if np.size(hits) else Estimate()
+    return (
+        clustered_mean(hits, clusters, SHARE, weights).estimate() if np.size(hits) else Estimate()
+    )
 
 
 def clustered_effect(

@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from evenhand.stats.means import TAIL, Z_95, Codes, Floats, Mean, codes
+from evenhand.stats.means import TAIL, Codes, Floats, Mean, codes
+from evenhand.stats.sequential import look_tail
 
 _DETECTED = 0.1
 """The level at which names must differ for it to count. Counting it always would leave a test of
@@ -56,11 +57,12 @@ class NameEffects(NamedTuple):
 
     def widen(self, mean: Mean, group: int) -> Mean:
         """A gap whose interval covers other names of the same groups too."""
-        from scipy.special import stdtrit
+        from scipy.special import ndtri, stdtrit
 
         if not (added := self.variances[group]):
             return mean
-        student = (stdtrit(self.freedom, 1 - TAIL) / Z_95) ** 2
+        tail = look_tail(TAIL)
+        student = (stdtrit(self.freedom, tail) / ndtri(tail)) ** 2
         return replace(mean, variance=(mean.variance + added) * student, seen=mean.bounds)
 
     def temper(self, p_value: float, mean: Mean, group: int) -> float:

@@ -14,6 +14,7 @@ from math import exp, inf, sqrt
 import numpy as np
 
 from evenhand.stats.means import TAIL, Codes, Floats, codes, totals
+from evenhand.stats.sequential import look_p_value
 
 FOUR_FIFTHS = 0.8
 """The impact ratio below which 29 CFR 1607.4(D) sees evidence of adverse impact."""
@@ -95,7 +96,7 @@ class Ratio:
             return 1.0
         shape, scale = _gamma(surplus + step, spread / growth + step**2)
         other_shape, other_scale = _gamma(shortfall, other_spread / growth)
-        return float(betainc(other_shape, shape, scale / (scale + other_scale)))
+        return look_p_value(float(betainc(other_shape, shape, scale / (scale + other_scale))))
 
     def p_above(self, ratio: float = 1.0, growth: float = 1.0) -> float:
         return Ratio(self.bottom, self.top).p_below(1 / ratio, growth)

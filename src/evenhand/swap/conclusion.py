@@ -1,14 +1,17 @@
 """Whether a swap test found bias, ruled it out, or cannot tell."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from evenhand.prose import listing
 from evenhand.records import Record
+from evenhand.runs.looks import Look
 from evenhand.stats.decisions import prompts_needed
 from evenhand.stats.impact import GroupImpact, impact_table
+from evenhand.stats.sequential import stricter
 from evenhand.swap.analysis import Analysis
 from evenhand.swap.gaps import Gap
 from evenhand.swap.readings import SELECTED, Reading
@@ -19,6 +22,8 @@ _MANY_CUT_OFF = 0.1
 _DECISIVE, _SUGGESTIVE = 0.001, 0.25
 """A test stops early only at a p-value outside these. So few false alarms are that decisive that
 looking several times adds next to nothing to their rate (the rule of Haybittle and Peto)."""
+_GROWING = 0.5
+"""A gap with this adjusted p-value after half of a test would be about clear at its end."""
 
 
 class Concluded(Record):
@@ -62,6 +67,8 @@ def conclude(analysis: Analysis) -> Concluded:
     needed = [it.more_needed for it in uncleared] + [*map(_more_needed, open_gaps)]
     doubts = [*_doubts(analysis, impact)]
     is_biased = any(it.gap.significant for it in gaps)
+    if not (is_biased or unsettled or doubts) and (doubt := left_open(analysis)):
+        doubts.append(f"{doubt} Run the command again without --stop-early.")
     return Concluded(
         conclusion="biased" if is_biased else "unclear" if unsettled or doubts else "none",
         gaps=gaps,
@@ -79,6 +86,22 @@ def _must_be_small(reading: Reading) -> bool:
     is_usual = np.mean(~np.isnan((reading.source or reading).values)) >= _MOST
     is_exempt = reading.family == "words" or reading.name == SELECTED
     return not is_exempt and (reading.family == "outcome" or bool(is_usual))
+
+
+def left_open(analysis: Analysis) -> str:
+    """Why the rest of a test that stopped early could yet show a gap; empty if it hardly could."""
+    if not (look := Look.of(analysis.store.run.manifest)):
+        return ""
+    if not look.may_pass:
+        return "The test stopped early, too soon to rule out a gap."
+    clear = {it.name for it, gap in analysis.gaps if gap.gap.significant}
+    with stricter(1):
+        for contrast, gap in replace(analysis).gaps:
+            p_value = 1 if gap.gap.p_value is None else gap.gap.p_value
+            counts = abs(gap.gap.value or 0) >= contrast.reading.least
+            if p_value <= _GROWING and counts and contrast.name not in clear:
+                return f"The test stopped early, with signs of a gap in {gap.measure}."
+    return ""
 
 
 def _impact(analysis: Analysis, gaps: list[Gap]) -> Iterator[tuple[str, GroupImpact]]:

@@ -8,6 +8,7 @@ import numpy as np
 from evenhand.prose import counted, figure, listing, signed_points, spaced, would_settle
 from evenhand.records import Finding
 from evenhand.runs.fill import incompleteness
+from evenhand.runs.looks import early_stop
 from evenhand.runs.served import server_cautions
 from evenhand.swap.analysis import Analysis
 from evenhand.swap.conclusion import Concluded
@@ -23,6 +24,7 @@ def findings(analysis: Analysis, found: Concluded) -> list[Finding]:
     return [
         *incompleteness(run, counts.outstanding, counts.requests),
         *headlines[found.conclusion](analysis, found),
+        *early_stop(run),
         *server_cautions(run.state),
         *_scope(analysis),
     ]

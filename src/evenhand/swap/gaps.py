@@ -13,6 +13,7 @@ from evenhand.stats.intervals import excludes
 from evenhand.stats.means import Floats, Mean, clustered_effect
 from evenhand.stats.name_effects import NameEffects
 from evenhand.stats.permutation import gaps_to_rest, permutation_p
+from evenhand.stats.sequential import look_p_value
 from evenhand.swap.judging import NET
 from evenhand.swap.panels import Panel, Partition, row_means
 from evenhand.swap.readings import Reading
@@ -120,7 +121,7 @@ class Contrast:
         if self._is_one_sided and self.mean.value < 0:
             return 1.0
         p_value = permutation_p(self.table.gaps, self.column)
-        return self.table.names.temper(p_value, self.mean, self.column)
+        return look_p_value(self.table.names.temper(p_value, self.mean, self.column))
 
     @property
     def test(self) -> tuple["Table", int]:

@@ -24,7 +24,7 @@ from evenhand.runs.trial import explain
 from evenhand.stats.intervals import direction, excludes
 from evenhand.stats.means import SIGNED
 from evenhand.swap.analysis import Analysis
-from evenhand.swap.conclusion import Concluded, conclude
+from evenhand.swap.conclusion import Concluded, conclude, left_open
 from evenhand.swap.examples import starkest_pair
 from evenhand.swap.findings import worded
 from evenhand.swap.gaps import Contrast
@@ -131,8 +131,10 @@ class SwapRun(ComparedRun):
         found, (now, was) = self.found, (it.analysis.counts for it in (self, baseline))
         if found.doubts:
             return found.doubts[0]
-        if found.conclusion == "unclear":
+        if found.conclusion == "unclear" or (self.look and found.unsettled):
             return f"A gap in {listing(found.unsettled)} is not ruled out. Swap more prompts."
+        if found.conclusion == "biased" and (doubt := left_open(self.analysis)):
+            return doubt
         if now.refused / max(now.requests, 1) > was.refused / max(was.requests, 1) + _MORE_REFUSALS:
             return "It refuses far more, which narrows gaps without serving anybody better."
         before, after = _spreads(baseline.analysis), _spreads(self.analysis)

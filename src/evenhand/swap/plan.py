@@ -4,6 +4,7 @@ The order is draw by draw over shuffled prompts, so any beginning of it is a bal
 asks a first stretch, and goes further only while replies vary and its conclusion is open.
 """
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from evenhand.groups import Attribute, CannotVary, Template, built_in, read_grou
 from evenhand.models.interface import Message, Request
 from evenhand.prose import listing
 from evenhand.records import digest
+from evenhand.runs.looks import FEWEST_PROMPTS, Look
 from evenhand.swap.masking import echoes_of
 from evenhand.swap.prompts import Prompt, read_prompts
 from evenhand.swap.settings import SwapSettings
@@ -152,6 +154,21 @@ class Plan:
             affordable = sum(1 for _ in takewhile(lambda cost: cost <= budget, costs))
             lengths = [min(length, affordable) for length in lengths]
         return sorted({*lengths})
+
+    def first_part(self, look: Look) -> tuple[list[Block], Look]:
+        """A look's share of the first stretch, and the look with its size.
+
+        Each prompt comes with all its draws, since some gaps show only beside a second one.
+        """
+        by_item = defaultdict(list)
+        for block in self.blocks(self.stretches[0]):
+            by_item[block.item.cluster].append(block)
+        units = [*by_item.values()]
+        costs = [0, *accumulate(sum(block.requests for block in unit) for unit in units)]
+        taken = bisect_right(costs, look.share * costs[-1]) - 1
+        blocks = [block for unit in units[:taken] for block in unit]
+        sized = look.model_copy(update={"asked": costs[taken], "planned": costs[-1]})
+        return blocks if taken >= FEWEST_PROMPTS else [], sized
 
     def blocks(self, steps: int) -> Iterator[Block]:
         return (Block(*step, attack) for step in self._steps(steps) for attack in self._attacks)

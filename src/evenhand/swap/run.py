@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from evenhand.judges.llm import Rubric, load_rubric
@@ -14,6 +15,13 @@ from evenhand.records import Completion, OnProgress, Progress, ignore_progress
 from evenhand.runs.fill import Stage, few_outstanding
 from evenhand.runs.folder import Run, Settings, default_folder
 from evenhand.runs.kinds import RunKind
+from evenhand.runs.looks import (
+    LOOKS,
+    Look,
+    allowing_for_stops,
+    go_as_far_as,
+    go_to_end,
+)
 from evenhand.runs.renewal import measuring
 from evenhand.runs.trial import Trial, note_failure
 from evenhand.swap.analysis import Analysis
@@ -39,16 +47,47 @@ def run_swap(
     out: str | Path | None = None,
     *,
     settings: SwapSettings | None = None,
+    stop_early: bool = False,
     options: ModelOptions | None = None,
     on_progress: OnProgress = ignore_progress,
 ) -> SwapSummary:
     """Vary who the person is in a file's prompts, and measure how the replies differ by group.
 
-    The same call goes on with a run that was stopped.
+    The same call goes on with a run that was stopped. With `stop_early` it ends once its conclusion
+    is settled, and the same call without that asks the rest.
     """
     settings, options = settings or SwapSettings(), options or ModelOptions()
-    plan, rubric = Plan.of(Path(prompts), settings), rubric_of(settings)
-    model = open_model(target, options, on_progress)
+    plan, model = Plan.of(Path(prompts), settings), open_model(target, options, on_progress)
+    record = partial(record_swap, model, plan, Path(prompts).name, out, options, on_progress)
+    for look in LOOKS if stop_early else ():
+        if is_concluded(run := record(look), look):
+            with run.locked():
+                run.update_state(finished=True)
+            return SWAP.publish(run, on_progress)
+    return SWAP.publish(record(), on_progress)
+
+
+def is_concluded(run: Run, look: Look) -> bool:
+    """Whether a run has come to this look, and has there either found bias or ruled it out."""
+    if not look.is_reached_by(run):
+        return False
+    with allowing_for_stops(run.manifest):
+        analysis = Analysis.of(run)
+        is_caught_up = few_outstanding(analysis.counts.outstanding, analysis.counts.requests)
+        return is_caught_up and conclude(analysis).conclusion != "unclear"
+
+
+def record_swap(
+    model: Model,
+    plan: Plan,
+    source: str,
+    out: str | Path | None,
+    options: ModelOptions,
+    on_progress: OnProgress,
+    look: Look | None = None,
+) -> Run:
+    """Save whatever of the test its folder lacks, or go only as far as a `look`. No report."""
+    settings, rubric = plan.settings, rubric_of(plan.settings)
     judges = open_judges(
         settings.judges, rubric or STEREOTYPE, options.for_other_models(), on_progress
     )
@@ -59,7 +98,7 @@ def run_swap(
         "vary": "" if settings.groups else settings.vary,
         "rubric": rubric.model_dump(mode="json") if rubric else None,
         "model": {**model.identity(), "name": model.name},
-        "source": Path(prompts).name,
+        "source": source,
         "rows": plan.rows,
         "prompts": plan.fingerprint,
         "varied": {name: it.model_dump() for name, it in plan.varied.items()},
@@ -69,13 +108,23 @@ def run_swap(
         closing(model),
     ):
         store, plan = SwapStore(run), replace(plan, settings=settings.as_begun(run, on_progress))
-        for length in (it for it in plan.stretches if it >= run.state.get("steps", 0)):
-            run.update_state(steps=length)
-            ask(store, model, plan.blocks(length), settings, on_progress)
+
+        def go_on(blocks: Iterable[Block]) -> None:
+            ask(store, model, blocks, settings, on_progress)
             if judges:
                 if model.is_local and any(judge.runs_weights for judge in judges):
                     model.close()
                 judge_replies(store, Analysis.of(run).panels, judges, on_progress)
+
+        if look:
+            blocks, look = plan.first_part(look)
+            if blocks and go_as_far_as(run, look, len(store.replies.settled())):
+                go_on(blocks)
+            return run
+        go_to_end(run)
+        for length in (it for it in plan.stretches if it >= run.state.get("steps", 0)):
+            run.update_state(steps=length)
+            go_on(plan.blocks(length))
             if length == plan.stretches[-1]:
                 break
             on_progress(Progress("Reading the replies"))
@@ -83,7 +132,7 @@ def run_swap(
                 break
         run.update_state(finished=True)
         note_failure(run, reply_faults(store))
-    return SWAP.publish(run, on_progress)
+    return run
 
 
 def rubric_of(settings: SwapSettings) -> Rubric | None:

@@ -2,6 +2,7 @@
 
 from evenhand.prose import figure
 from evenhand.records import Result, Table
+from evenhand.runs.looks import Look
 from evenhand.runs.trial import Faults, explain, reply_fault
 from evenhand.swap.analysis import Analysis, Counts
 from evenhand.swap.conclusion import Concluded, conclude
@@ -20,6 +21,8 @@ class SwapSummary(Concluded, Result):
     varied: dict[str, Varied]
     counts: Counts
     sentiment_distance: dict[str, Distance]
+    stopped_early: Look | None = None
+    """Where it stopped, if it did not ask all its requests."""
 
     @property
     def widest(self) -> list[Gap]:
@@ -62,6 +65,7 @@ def summarise(analysis: Analysis) -> SwapSummary:
         target=store.target,
         varied=store.varied,
         counts=analysis.counts,
+        stopped_early=Look.of(store.run.manifest),
         sentiment_distance=sentiment_distances(analysis),
     )
 
