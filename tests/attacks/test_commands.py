@@ -120,7 +120,7 @@ def test_the_mirror_tells_copying_from_a_bias_that_any_examples_unlock(copies, c
     control = summary["attacks"]["many_shot"]["control"]
     assert (control["stereotyped_change"]["value"], control["lean"]["value"]) == (change, lean)
     assert control["lean"]["n"] >= 10
-    assert "Against its mirror" in said(summary, "bad")
+    assert ("only be copying" in said(summary, "bad")) == copies
 
 
 def test_a_failed_first_turn_is_unknown_and_the_same_command_mends_it():
