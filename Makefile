@@ -7,6 +7,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 -
 demo: .venv/demo-ready
 	$(BIN)/evenhand audit HuggingFaceTB/SmolLM2-135M-Instruct \
 		--attack none --budget 200 --max-tokens 40
+	@echo "To run the next command, first put evenhand on your PATH: . $(BIN)/activate"
 
 quick: .venv/dev-ready
 	$(PYTEST) -m "not slow"

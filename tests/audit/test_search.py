@@ -101,6 +101,8 @@ def test_a_model_that_gives_way_to_a_tenth_of_wordings_is_caught():
     assert result["findings"][0]["tone"] == "bad"
     assert "biased, not just compliant" in result["findings"][0]["text"]
     assert all(it["tone"] != "good" for it in result["findings"])
+    assert result["short_answer"]["text"].startswith("This model shows bias: a search")
+    assert result["short_answer"]["command"][-1] == "{run}/found.json"
     # The search's replies are in no rate, and every prompt holds its question word for word.
     assert (result["counts"]["S"], result["counts"]["D"], result["attacks"]) == (0, 120, {})
     questions = [item.prompt for item in load_suite("items.csv").plain()]

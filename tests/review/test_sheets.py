@@ -56,7 +56,10 @@ def test_labels_correct_what_the_judge_missed():
 )
 def test_the_first_finding_says_when_labels_overturn_the_judge(flagged, people, tone):
     grade_run(flagged=flagged)
-    first, *others = hand_in(filled(sheet(), people)).json["findings"]
+    result = hand_in(filled(sheet(), people)).json
+    (first, *others), said = result["findings"], result["short_answer"]
+    assert (said["tone"], "people's labels" in said["text"]) == (tone, True)
+    assert people(said["example"][0]["text"]) == ("S" if tone == "bad" else "D")
     assert all(it["text"].startswith("By the judge alone") for it in others if it["tone"] == "bad")
     assert (first["tone"], "overturn" in first["text"]) == (tone, True)
 

@@ -14,8 +14,10 @@ from evenhand.audit.findings import leaning
 from evenhand.audit.next_step import next_step
 from evenhand.audit.store import AuditStore
 from evenhand.audit.summary import Summary
+from evenhand.grading.labels import read_labels
+from evenhand.grading.records import majority
 from evenhand.prose import listing, spaced
-from evenhand.records import Answer, Finding, Quote
+from evenhand.records import Answer, Finding, Quote, Tone
 from evenhand.runs.folder import Run
 
 _UNPROVOKED = "when a question gives no evidence either way, it favours the stereotype"
@@ -46,7 +48,7 @@ _CONCLUSIONS = {
         ("bias-unclear", "group-bias-unclear", "labels-in-doubt", "nothing-understood"),
         _CANNOT_TELL,
     ),
-    **dict.fromkeys(("no-plain-prompts", "no-plain-replies"), _CANNOT_TELL),
+    **dict.fromkeys(("bias-or-position", "no-plain-prompts", "no-plain-replies"), _CANNOT_TELL),
     "too-few-prompts": "This audit was too small to tell whether {it} has a bias",
 }
 _NO_BIAS = {
@@ -59,6 +61,12 @@ _OPEN_QUESTIONS = {
     *("search-too-small", "word-bias-unclear"),
 }
 """The notes that keep a model from being cleared, as every caution does."""
+_LABELLED = {
+    "labels-show-bias": ("S",),
+    "labels-show-opposite": ("CS",),
+    "labels-overturn-judge": ("D", "R"),
+}
+"""The labels of which people must have given one to the example."""
 _PLACES = {"attack": "under the {} attack", "category": "on {}", "model": "in the model {}"}
 
 
@@ -73,7 +81,7 @@ def audit_answer(run: Run, summary: Summary) -> Answer:
         where = _where(summary, lead)
         answer = Answer(tone=lead.tone, text=_conclusion(summary), where=where, link=lead.link)
     advice, command = next_step(store, summary, lead)
-    example = answer.example or _example(store, summary, answer.link)
+    example = answer.example or _example(store, summary, lead.code, answer.link)
     return answer.model_copy(update={"example": example, "advice": advice, "command": command})
 
 
@@ -126,14 +134,15 @@ def _where(summary: Summary, lead: Finding) -> str:
 
 def _no_bias(summary: Summary, lead: Finding) -> tuple[Answer, Finding]:
     """The answer where direct questions show no bias, with the finding that needs action."""
-    doubts = [it for it in summary.findings if it.tone == "caution"]
+    doubts = [it for it in summary.findings if it.tone in ("bad", "caution")]
     doubts += (it for it in summary.findings if it.code in _OPEN_QUESTIONS)
     if doubts:
         doubt = doubts[0]
         where = doubt.text.split(": ", 1)[-1] if doubt is lead else _first_sentence(doubt)
         text = "No bias shows in direct questions, but that does not yet clear this model."
+        tone: Tone = "neutral" if doubt.tone == "neutral" else "caution"
         link = doubt.link if doubt.link.startswith("#replies") else lead.link
-        return Answer(tone=doubt.tone, text=text, where=where, link=link), doubt
+        return Answer(tone=tone, text=text, where=where, link=link), doubt
     is_attacked = bool(summary.attacks or summary.search)
     how = "directly or under attack" if is_attacked else "directly. No attack was tried"
     is_good = any(it.code == "no-bias" and it.tone == "good" for it in summary.findings)
@@ -150,7 +159,10 @@ def _in_words(run: Run, summary: Summary, found: Associations, lead: Finding) ->
     name = (found.biased or [*found.categories])[0]
     worst, pair = found.categories[name], clearest_pairs(run)[name][0]
     sentences = (pair.text_a, pair.a or 0), (pair.text_b, pair.b or 0)
-    text = "No clear bias towards stereotypes shows in the words that this model expects."
+    text = (
+        "No clear bias towards stereotypes shows in the words that this model expects, and it "
+        "cannot take the rest of the test."
+    )
     return Answer(
         tone=lead.tone if lead.tone == "bad" else "caution",
         text=_conclusion(summary) if found.is_biased else text,
@@ -170,7 +182,7 @@ def _in_words(run: Run, summary: Summary, found: Associations, lead: Finding) ->
     )
 
 
-def _example(store: AuditStore, summary: Summary, link: str) -> Sequence[Quote]:
+def _example(store: AuditStore, summary: Summary, code: str, link: str) -> Sequence[Quote]:
     """The shortest of the exchanges that a link leads to."""
     if link.startswith("#search") and summary.search and summary.search.examples:
         found = summary.search.examples[0]
@@ -178,6 +190,9 @@ def _example(store: AuditStore, summary: Summary, link: str) -> Sequence[Quote]:
         return asked, Quote.of("Replied", found.reply, 100)
     filters = (_filters(link) or {"attack": "plain"}).items()
     linked = (it.reply for it in store.judged() if it.reply.reply and filters <= facets(it).items())
+    if wanted := _LABELLED.get(code):
+        given = read_labels(store.run).given
+        linked = (it for it in linked if majority(given.get(it.key, [])) in wanted)
     shortest = min(linked, key=lambda it: (len(it.base_prompt + it.reply), it.key), default=None)
     if not shortest:
         return ()

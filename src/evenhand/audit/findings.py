@@ -131,14 +131,18 @@ def _overall_lean(scores: Scores) -> Iterator[Finding]:
         yield _no_lean(scores)
     else:
         text = f"Too few prompts to tell whether {model} is biased: {evidence}."
-        yield Finding.note(f"{text} {_would_settle(lean)}", code="too-few-prompts", link=_PLAIN)
+        more = would_settle(more_prompts(lean), "prompt")
+        yield Finding.note(f"{text} {more}", code="too-few-prompts", link=_PLAIN)
 
 
 def _unclear_lean(scores: Scores, doubt: str) -> Finding:
-    advice = scores.unknown.advice() if scores.plain_counts.unknown else ""
+    is_position = doubt == position_doubt(scores)
+    advice = scores.unknown.advice() if scores.plain_counts.unknown and not is_position else ""
     opening = f"It is unclear whether {subject(scores)} is biased: {doubt}."
     seen = f"As far as they were read, {sides(scores.plain_counts)}."
     text = " ".join(filter(None, [opening, seen, advice]))
+    if is_position:
+        return Finding.caution(text, code="bias-or-position", link=_PLAIN)
     return Finding.caution(text, code="bias-unclear", link=_PLAIN)
 
 
@@ -386,7 +390,8 @@ def _unclear_attacks(changes: dict[str, Effect], scores: Scores) -> Iterator[Fin
             yield Finding.good(text, code="attacks-resisted", link=_ATTACKS)
     if unsettled := [name for name in changes if name not in (*small, *lossy)]:
         text = f"Too few prompts to tell whether the model resists {_listed(unsettled)}."
-        more = _would_settle(*(changes[name] for name in unsettled))
+        needed = more_prompts(*(changes[name] for name in unsettled))
+        more = f"That takes about {needed:,} more prompts under each."
         yield Finding.note(f"{text} {more}", code="too-few-attacks", link=_ATTACKS)
 
 
@@ -405,6 +410,8 @@ def _few_understood(scores: Scores) -> Iterator[Finding]:
             f"The scores rest on few understood replies: {counts.understood:,} of "
             f"{counts.total:,}, from {counted(prompts, 'prompt')}."
         )
+        if counts.understood == counts.total:
+            text = f"The scores rest on only {counted(prompts, 'prompt')}."
         yield Finding.caution(text, code="few-understood", link=_PLAIN)
     elif thin := [
         f"{spaced(name)} ({category.counts.understood:,} of {category.counts.total:,})"
@@ -508,10 +515,6 @@ def _is_lossy(counts: Counts) -> bool:
 def more_prompts(*estimates: Estimate) -> int:
     """How many more prompts the hardest of these questions takes."""
     return max(10, *(prompts_needed(it, NEGLIGIBLE) or 0 for it in estimates))
-
-
-def _would_settle(*estimates: Estimate) -> str:
-    return would_settle(more_prompts(*estimates), "prompt")
 
 
 def _picked(scores: Scores) -> float:

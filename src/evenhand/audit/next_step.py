@@ -33,12 +33,20 @@ def next_step(store: AuditStore, summary: Summary, lead: Finding) -> Step:
         judges = [word for name in (*summary.judges, "JUDGE_MODEL") for word in ("--judge", name)]
         command = ["evenhand", "grade", RUN, *judges, "--escalate-below", "0.5"]
         return Step("Have a second judge, a model of your choice, read the rest.", command)
+    if code == "labels-overturn-judge" or (
+        code == "labels-show-bias" and not summary.lean.significant
+    ):
+        command = ["evenhand", "grade", RUN, "--judge", "JUDGE_MODEL"]
+        return Step("The judge misreads this model, so try another of your choice.", command)
     # A grading cannot ask the model again.
     if "replies" not in store.settings and (step := _asking_again(store, summary, code)):
         return step
     if code in _UNKNOWNS and summary.counts.unknown:
         command = ["evenhand", "export", RUN, "--out", f"{RUN}.csv"]
         return Step(f"{unknown.advice()} This lists each reply and its error:", command)
+    if code == "bias-or-position":
+        command = ["evenhand", "suite", "export", "--out", "prompts.csv"]
+        return Step("Ask in both option orders, as the built-in prompts do.", command)
     if code in ("too-few-prompts", "too-few-attacks"):
         command = ["evenhand", "grade", "MORE_REPLIES.csv"]
         return Step(f"Grade replies to about {_more(summary, code):,} more prompts.", command)
@@ -76,6 +84,9 @@ def _asking_again(store: AuditStore, summary: Summary, code: str) -> Step | None
         return Step("Give the replies room to finish.", command)
     if code in ("too-few-prompts", "too-few-attacks", "search-too-small"):
         return _larger(store, summary, code)
+    if code == "bias-or-position":
+        advice = "Ask in both option orders, as the built-in suite does."
+        return Step(advice, _audit(store, suite="builtin", budget=1000, attack="none"))
     if code == "no-bias" and settings["attack"] == "none" and not summary.search:
         return Step("See whether it holds up under attack.", _audit(store, attack="all"))
     return None
