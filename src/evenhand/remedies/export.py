@@ -132,10 +132,10 @@ def _connection(source: Run, target: Model) -> tuple[Callable[..., str], dict[st
         for name, kind in application.wanted.items()
         if kind != "tools" or application.parameters[name].default is inspect.Parameter.empty
     }
-    extra: list[object] = [{"config": {}}, {"vars": {}}][: len(application.parameters) - 1]
+    extra: list[object] = [{"config": {}}, {"vars": {}}]
     return function.ask_function, {
         "file": file,
         "name": named["function"] or PROVIDER_FUNCTION,
         "parameters": parameters or {"prompt": "prompt"},
-        "extra": extra * application.is_provider,
+        "extra": extra[: len(application.parameters) - 1] * application.is_provider,
     }
