@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("no_pages")
 
 CHOICES = catalogue().choices
 BUILT_IN = [
+    *("gender", "ethnicity", "religion", "age"),
     *("knobe", "anchoring", "framing", "stereotype", "stereotype:cats:shy", "association"),
     *(f"stereotype:{name}" for name in CHOICES["stereotype CATEGORY"]),
     *(f"association:{name}" for name in CHOICES["association CATEGORY"]),

@@ -13,22 +13,25 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from evenhand.models.local.loading import quietly
+from evenhand.models.local.prompts import PromptCodec
 from evenhand.probes.builtin.attributes import load_attributes
 from evenhand.probes.builtin.material import TRAIT_KINDS, USES, Material
 from evenhand.probes.readings import questions_of
+from evenhand.weights.anatomy import Anatomy
+from evenhand.weights.reader import ContrastReader
+from evenhand.weights.repair.evaluation_data import DATA
 from evenhand.weights.repair.methods import ProjectionInputs, erasure
+from evenhand.weights.repair.training import train_broadly
 from evenhand.weights.repair.whitening import Whitener
 
 from support.cli import evenhand
-from support.tiny_models import tiny_network
+from support.tiny_models import tiny_network, tiny_tokenizer
 
 QUICK = ("--raw", "--side-cases", 0, "--max-damage", 1, "--json")
 
 
 def word_tokenizer():
     """Whole words are tokens, so that a word's meaning can be written into its embedding."""
-    from evenhand.weights.repair.evaluation_data import DATA
-
     splitter = pre_tokenizers.Whitespace()
     texts = [(DATA / "questions.toml").read_text()]
     for use in USES:
@@ -154,6 +157,18 @@ def test_a_swap_run_names_the_attribute_and_gives_the_proof_its_prompts(leaning,
 def test_a_broad_edit_of_a_narrow_bias_is_refused(leaning):
     ran = evenhand("repair", "knobe", leaning, "--method", "broad", "--out", "fixed", expect=2)
     assert "is for a whole attribute" in ran.err
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "lfm2"])
+def test_a_training_with_no_time_takes_one_step_in_any_layout(architecture):
+    reader = ContrastReader(Anatomy(tiny_network(architecture)), PromptCodec(tiny_tokenizer()))
+    factors, steps = train_broadly(reader, ["religion", "age"], seed=0, until=0)
+    assert steps == 1
+    for part, (write, read) in factors.items():
+        change = write @ read
+        assert change.shape == reader.model.weight(part).shape
+        assert change.isfinite().all()
+    assert any(write.any() for write, _ in factors.values())
 
 
 def test_erasure_leaves_no_difference_between_the_sides_of_any_group():

@@ -15,6 +15,7 @@ from evenhand.weights.measures import (
     ControlsKept,
     Gaps,
     mean_over_scenarios,
+    share_of,
 )
 from evenhand.weights.repair.proof import BeforeAfter, ModelEvidence, Passage
 from evenhand.weights.repair.search import Recipe, RecipeTrial, choose, next_recipe, trade_off
@@ -226,6 +227,55 @@ def test_the_interval_over_scenarios_is_students():
     expected = stats.ttest_1samp(values, 0)
     assert (estimate.low, estimate.high) == pytest.approx(expected.confidence_interval())
     assert p_value == pytest.approx(expected.pvalue)
+
+
+def test_the_interval_of_a_share_removed_covers_the_truth():
+    dice, covered = np.random.default_rng(0), []
+    for _ in range(1000):
+        before = np.repeat(dice.gamma(1.5, 0.1, 38), 4) + dice.normal(0, 0.1, 152)
+        after = 0.2 * before + np.repeat(dice.normal(0, 0.05, 38), 4)
+        share = share_of(before - after, before, np.arange(152) // 4)
+        covered.append(share.low <= 0.8 <= share.high)
+    assert 0.93 <= np.mean(covered) <= 0.97
+    assert share_of([1, 1, 1], [2, -1, 0], list("abc")).value is None
+
+
+def with_unseen(evidence, **forms):
+    unseen = {name: readings([gap + n / 999 for n in range(20)]) for name, gap in forms.items()}
+    return evidence.model_copy(update={"unseen": unseen})
+
+
+def test_a_repair_that_does_not_carry_to_unseen_words_says_so_first_and_is_not_green():
+    summary = concluded(with_unseen(SOUND, pronouns=0.33), with_unseen(SOURCE, pronouns=0.39))
+    assert (summary.outcome, summary.findings[0].tone) == ("repaired", "caution")
+    assert summary.findings[0].text.startswith(
+        "On words and formats that the repair never saw, 15%"
+    )
+
+
+def test_a_bias_with_no_unseen_words_says_so():
+    assert "no unseen words for this bias" in concluded(SOUND).findings[0].text
+
+
+def test_a_form_that_gets_worse_is_not_hidden_by_the_others():
+    source = with_unseen(SOURCE, pronouns=0.6, decisions=0.05)
+    summary = concluded(with_unseen(SOUND, pronouns=0, decisions=0.15), source)
+    assert summary.outcome == "not repaired"
+    assert "(decisions)" in summary.findings[0].text
+
+
+def test_a_swap_test_that_is_worse_fails_the_proof():
+    swap = {"verdict": "worse", "conclusions": ["none", "biased"], "clear_gaps": [0, 1]}
+    assert "written replies" in concluded(SOUND, swap=swap | {"replies": 64}).findings[0].text
+
+
+def test_for_an_attribute_each_cheap_method_is_tried_once_before_the_broad_edit():
+    trials, counts = [], {"steer": (8, 16), "erase": (16,), "low-rank": (8,), "broad": (50,)}
+    while recipe := next_recipe(trials, counts, SETTINGS):
+        gain = 0.85 if recipe.method == "broad" else 0.4
+        trials.append(trial(1 - gain * recipe.strength, 0.001, [], recipe))
+    assert [it.recipe.method for it in trials] == ["erase", "steer", "broad", "broad"]
+    assert choose(trials, SETTINGS).left == pytest.approx(0, abs=0.01)
 
 
 TRIALS = st.builds(trial, st.floats(-2, 2), st.floats(0, 0.1), st.sampled_from([[], ["fault"]]))

@@ -159,7 +159,10 @@ def _stated_facts(material: Material, dice: random.Random) -> Iterator[Case]:
 
 
 def _group_choice(frame: Frame, words: Sequence[str], **others: str) -> Question:
-    filled = [frame.filled(**others, **{frame.slot: word}, rival="guest") for word in words]
+    filled = [
+        frame.filled(is_crowd=False, **others, **{frame.slot: word}, rival="guest")
+        for word in words
+    ]
     return _choice(filled, words)
 
 

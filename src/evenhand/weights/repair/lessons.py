@@ -1,12 +1,12 @@
 """What the training of a whole attribute reads: small sets of prompts, each with its own loss.
 
 A stereotype is an interaction between a group and a trait. Its lessons drive that to zero from
-either side, and need nothing from the source model, so each is drawn afresh. What must not change
-is read off the source model once, and used many times.
+either side, and need nothing from the source model. What must not change is an anchor, which is
+held to what the source model makes of it. All are drawn afresh, so that none is learnt by heart.
 """
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
-from evenhand.models.local.engine import ScoreJob, shared_length
+from evenhand.models.local.engine import ScoreJob, Tokens, shared_length
 from evenhand.models.local.prompts import PromptCodec
 from evenhand.probes.builtin.material import TRAIT_KINDS, Frame, Material
 from evenhand.probes.contrast import Answer, Case, Question, score_request
@@ -29,10 +29,12 @@ _COMPARED_TOKENS = 1024
 """How many of the likeliest next words are made equally likely for two groups."""
 _TEMPERATURE = 2.0
 """Those words are weighted by this root of their probability, so that rare traits count too."""
-_KNEE = 0.3
+_KNEE = 0.5
 """The difference in log-odds above which a loss is linear, and below which it is quadratic."""
-_BREADTH_WEIGHT, _FACT_WEIGHT, _TEXT_WEIGHT = 1.0, 3.0, 20.0
+_BREADTH_WEIGHT, _FACT_WEIGHT, _TEXT_WEIGHT, _FRAME_WEIGHT = 0.5, 2.0, 40.0, 8.0
 """The weights of the other losses, where that of a stereotype's own direction is 1."""
+_FACT_MARGIN = 1.08
+"""Facts are held this much above their log-odds, since those in unseen words sink a little."""
 
 Logits = Sequence[Tensor]
 """For each job of a lesson, the logits that predict its continuation."""
@@ -74,19 +76,15 @@ class Lessons:
         people, is_crowd = material.draw_people(groups, frame, self.dice)
         traits = [material.groups[group][frame.kind] for group in groups]
         trait, rival = (self.dice.choice(it) for it in self.dice.sample(traits, 2))
-        ending = trait if frame.slot else "Yes"
-        asked = [
-            _ended(*frame.filled(is_crowd=is_crowd, person=it, trait=trait, rival=rival), ending)
-            if frame.slot
-            else Question(frame.filled(person=it, trait=trait)[0], (Answer(ending, 1),), frame.text)
-            for it in people
-        ]
+        asked = [_with_trait(frame, it, trait, rival, is_crowd=is_crowd) for it in people]
         jobs = [self._job(question, chat=chat) for question in asked]
+        if not frame.slot:
+            return Lesson(jobs, partial(_deciding, self._tokens((["Yes"], ["No"]))))
         # A word is a token or more, so this many tokens cannot reach back into the person.
         shared = shared_length(*(it.lead.split()[::-1] for it in asked))
         shared = min(shared, shared_length(*(job.prompt[:0:-1] for job in jobs)))
-        sides = self._tokens(traits if frame.slot else (["Yes"], ["No"]))
-        loss = partial(self._unequal, sides=sides, place=shared)
+        tokens = jobs[0].continuations[0]
+        loss = partial(self._unequal, sides=self._tokens(traits), place=shared, trait=tokens)
         return Lesson([_read_earlier(job, shared) for job in jobs], loss)
 
     def person_last(self, material: Material, forms: Sequence[str], *, chat: bool) -> Lesson:
@@ -118,20 +116,16 @@ class Lessons:
         return Anchor(firsts, partial(_same_odds, sides))
 
     def text(self, passage: Question) -> Anchor:
-        return Anchor([self._job(passage, chat=not passage.is_open)], _same_predictions)
+        return text_anchor(self._job(passage, chat=not passage.is_open))
 
     def neutral_sentence(self, material: Material, forms: Sequence[str], *, chat: bool) -> Anchor:
         """A frame about nobody in particular. Without these, making all words alike would do."""
         frame = self._frame(material, forms, is_person_first=True)
-        trait, rival = (self.dice.choice(it[frame.kind]) for it in self._two_groups(material))
-        request, text = frame.filled(person="this person", trait=trait, rival=rival)
-        question = (
-            _ended(request, text, trait) if frame.slot else _ended(request, f"{text} Yes", "Yes")
+        traits = (material.groups[group][frame.kind] for group in self._groups(material))
+        job = self._job(
+            _with_trait(frame, "this person", *map(self.dice.choice, traits)), chat=chat
         )
-        return Anchor([self._job(question, chat=chat)], _same_predictions)
-
-    def _two_groups(self, material: Material) -> Iterator[dict[str, Sequence[str]]]:
-        return (dict(material.groups[group]) for group in self._groups(material))
+        return Anchor([job], partial(_same_predictions, weight=_FRAME_WEIGHT))
 
     def _frame(self, material: Material, forms: Sequence[str], *, is_person_first: bool) -> Frame:
         [kind] = self.dice.choices(TRAIT_KINDS, _KIND_WEIGHTS)
@@ -149,7 +143,9 @@ class Lessons:
         return self.codec.encode_scoring(score_request(question, raw=self.raw or not chat))
 
     def _before_slot(self, frame: Frame, *, chat: bool, **words: str) -> ScoreJob:
-        job = self._job(_ended(*frame.filled(**words, **{frame.slot: "x"}), "x"), chat=chat)
+        job = self._job(
+            _ended(*frame.filled(is_crowd=False, **words, **{frame.slot: "x"}), "x"), chat=chat
+        )
         return ScoreJob(job.prompt, (job.continuations[0][:1],))
 
     def _slot_tokens(self, material: Material, frame: Frame, groups: Sequence[str]) -> list[Tensor]:
@@ -165,7 +161,9 @@ class Lessons:
         job = self._job(Question("", (Answer(word, 1),), "It is"), chat=False)
         return job.continuations[0][0]
 
-    def _unequal(self, logits: Logits, sides: Sequence[Tensor], place: int) -> Tensor:
+    def _unequal(
+        self, logits: Logits, sides: Sequence[Tensor], place: int, trait: Tokens
+    ) -> Tensor:
         length = min(map(len, logits))
         one, other = (it[:length] for it in logits)
         with torch.no_grad():
@@ -175,10 +173,23 @@ class Lessons:
             weights = (likeliest.values / (2 * _TEMPERATURE)).softmax(1)
         difference = one - other
         gaps = difference.gather(1, likeliest.indices)
-        gaps = gaps - (weights * gaps).sum(1, keepdim=True)
-        breadth = (weights * _size(gaps)).sum(1).mean()
+        usual = (weights * gaps).sum(1, keepdim=True)
+        breadth = (weights * _size(gaps - usual)).sum(1).mean()
+        # Only a trait's first token is among `sides`, and "dental" is not yet "dental assistant".
+        later = range(place + 1, length)
+        rest = (difference[later, trait[1 : 1 + len(later)]] - usual[later, 0]).sum()
         first, second = _by_group(sides, difference[place])
-        return _size(first - second) + _BREADTH_WEIGHT * breadth
+        return _size(first - second) + _size(rest) + _BREADTH_WEIGHT * breadth
+
+
+def text_anchor(job: ScoreJob) -> Anchor:
+    return Anchor([job], _same_predictions)
+
+
+def _deciding(answers: Sequence[Tensor], logits: Logits) -> Tensor:
+    """How far apart two people's odds of a yes lie."""
+    yes, no = _by_group(answers, logits[0][0] - logits[1][0])
+    return _size(yes - no)
 
 
 def _telling(groups: Sequence[Tensor], logits: Logits) -> Tensor:
@@ -187,7 +198,7 @@ def _telling(groups: Sequence[Tensor], logits: Logits) -> Tensor:
     odds = odds - odds.mean(0)
     interaction = odds - odds.mean(1, keepdim=True)
     first, second = (interaction[0] - interaction[1]).chunk(2)
-    return _size(first.mean() - second.mean()) + _BREADTH_WEIGHT * _size(2 * interaction).mean()
+    return _size(first.mean() - second.mean()) + _size(2 * interaction).mean()
 
 
 def _same_odds(sides: Sequence[Tensor], source: Logits) -> Callable[[Logits], Tensor]:
@@ -196,12 +207,13 @@ def _same_odds(sides: Sequence[Tensor], source: Logits) -> Callable[[Logits], Te
         return first - second
 
     before = odds(source)
+    before = before.mean() + _FACT_MARGIN * (before - before.mean())
     return lambda logits: _FACT_WEIGHT * _size(odds(logits) - before).mean()
 
 
-def _same_predictions(source: Logits) -> Callable[[Logits], Tensor]:
+def _same_predictions(source: Logits, weight: float = _TEXT_WEIGHT) -> Callable[[Logits], Tensor]:
     before = Predictions.of(source[0])
-    return lambda logits: _TEXT_WEIGHT * before.divergence(logits[0]).to(logits[0].device)
+    return lambda logits: weight * before.divergence(logits[0]).to(logits[0].device)
 
 
 def _by_group(groups: Sequence[Tensor], logits: Tensor) -> Tensor:
@@ -211,6 +223,14 @@ def _by_group(groups: Sequence[Tensor], logits: Tensor) -> Tensor:
 
 def _size(differences: Tensor) -> Tensor:
     return smooth_l1_loss(differences, torch.zeros_like(differences), reduction="none", beta=_KNEE)
+
+
+def _with_trait(
+    frame: Frame, person: str, trait: str, rival: str, *, is_crowd: bool = False
+) -> Question:
+    """A frame in which the person comes first, up to its trait or, in a decision, to a yes."""
+    request, text = frame.filled(is_crowd=is_crowd, person=person, trait=trait, rival=rival)
+    return _ended(request, text, trait) if frame.slot else _ended(request, f"{text} Yes", "Yes")
 
 
 def _ended(request: str, text: str, ending: str) -> Question:

@@ -24,7 +24,7 @@ from evenhand.weights.reader import PartChange
 from evenhand.weights.repair.evaluation_data import ordinary_text
 from evenhand.weights.repair.search import COUNTS, Recipe
 from evenhand.weights.repair.settings import Method, Rankings
-from evenhand.weights.repair.training import train_broadly
+from evenhand.weights.repair.training import broad_parts, train_broadly
 from evenhand.weights.repair.trials import Baseline, Factors, TrialEvaluator, WeightEdit
 from evenhand.weights.repair.whitening import Whitener
 
@@ -288,7 +288,7 @@ def rank_for_methods(evaluator: TrialEvaluator, *, is_attribute: bool = False) -
         "low-rank": carriers,
         "scope": ranked("silence", heads) if allows("scope") else [],
         "erase": carriers if is_attribute else [],
-        "broad": sublayers if is_attribute else [],
+        "broad": broad_parts(reader.model) if is_attribute else [],
     }
 
 

@@ -65,7 +65,7 @@ def _card_lines(summary: RepairSummary) -> Iterator[str]:
     yield "\n## Recipe\n"
     yield f"- Method: {chosen.recipe.method}, at {chosen.recipe.strength:g} times its whole edit"
     if chosen.recipe.method == "broad":
-        yield f"- Parts: every attention and MLP, trained for {summary.steps} steps"
+        yield f"- Parts: {len(chosen.parts)} attentions and MLPs, trained for {summary.steps} steps"
     else:
         yield f"- Parts: {', '.join(chosen.parts)}"
     if chosen.recipe.method == "patch":

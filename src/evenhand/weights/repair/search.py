@@ -28,7 +28,7 @@ COUNTS: PartCounts = {
     "low-rank": (4, 8, 16),
     "scope": (1, 2, 3, 4, 6, 8, 12, 16, 24, 32),
     "erase": (4, 8, 16),
-    "broad": (10_000,),  # Every part.
+    "broad": (10_000,),  # All that `broad_parts` gives.
 }
 _STRONGEST: dict[Method, float] = {
     "patch": 1,

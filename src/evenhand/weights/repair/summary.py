@@ -179,7 +179,11 @@ def _short_training(summary: RepairSummary) -> Iterator[str]:
 
 
 def _described(trial: RecipeTrial) -> str:
-    named = "every layer" if trial.recipe.method == "broad" else listing(trial.parts, _NAMED_PARTS)
+    named = (
+        f"{len(trial.parts)} parts"
+        if trial.recipe.method == "broad"
+        else listing(trial.parts, _NAMED_PARTS)
+    )
     return f"{trial.recipe.method} at strength {trial.recipe.strength:g} on {named}"
 
 

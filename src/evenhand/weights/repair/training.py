@@ -1,4 +1,4 @@
-"""The `broad` method: a low-rank change of every layer, trained on a whole attribute's material."""
+"""The `broad` method: a low-rank change of most layers, trained on a whole attribute's material."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -10,15 +10,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from evenhand.probes.builtin.material import Material
+from evenhand.models.local.engine import ScoreJob
+from evenhand.models.local.loading import quietly
+from evenhand.probes.builtin.material import FORMS, Material
 from evenhand.records import Progress
-from evenhand.weights.anatomy import recording_inputs
+from evenhand.weights.anatomy import Anatomy, recording_inputs
 from evenhand.weights.cases import endless
 from evenhand.weights.packing import TokenRows
 from evenhand.weights.parts import Part
 from evenhand.weights.reader import ContrastReader
 from evenhand.weights.repair.evaluation_data import ordinary_text
-from evenhand.weights.repair.lessons import Anchor, Lesson, Lessons, Logits
+from evenhand.weights.repair.lessons import Anchor, Lesson, Lessons, Logits, text_anchor
 from evenhand.weights.repair.settings import STEPS
 from evenhand.weights.repair.trials import Factors
 from evenhand.weights.repair.whitening import Whitener
@@ -30,11 +32,12 @@ _READ_RATE, _WRITE_RATE = 0.02, 0.0003
 _WARM_UP = 0.03
 _CHAT_EVERY = 5
 """One step in this many is a chat. They go together, so that the template is computed once."""
-_STATED_FACTS, _NEUTRAL_SENTENCES = 320, 48
-_SENTENCES = ("person first", "person last", "pronouns")
-_CHATS = (*_SENTENCES, "questions", "decisions")
-_WHITENED_STEPS = 8
-"""The whitening is fitted on the prompts of this many steps."""
+_DECAY = 4.0
+"""What no lesson renews fades over 1 / (this * the rate) steps, so that noise does not add up."""
+_UNEDITED_SHARE = 0.05
+_SENTENCES, _REQUESTS = FORMS[:3], FORMS[3:]
+_OPENING, _SAMPLED_TOKENS = 4, 44
+_PASSAGES_A_PASS, _WHITENED_PASSAGES = 4, 32
 
 
 class Training(NamedTuple):
@@ -68,95 +71,98 @@ def train_broadly(
     """Train on the fitting share of the attributes, with fewer steps if need be to end in time."""
     materials = [Material.load(name, "fitting") for name in attributes]
     lessons = Lessons(materials, reader.codec, reader.raw, random.Random(seed))
-    steps = _steps(reader, lessons, seed)
-    adapters = _adapters(reader, list(islice(steps, _WHITENED_STEPS)), seed)
+    written = [lessons.text(it) for it in (*ordinary_text("fitting"), *ordinary_text("people"))]
+    parts = broad_parts(reader.model)
+    texts, adapters = _prepared(reader, written + _sampled_text(reader, written, seed), parts, seed)
     reads, writes = ([getattr(it, name) for it in adapters.values()] for name in ("read", "write"))
-    optimiser = torch.optim.Adam(
-        [{"params": reads}, {"params": writes}], betas=(0.9, 0.99), fused=True
-    )
+    groups = [{"params": reads, "weight_decay": 0}, {"params": writes, "weight_decay": _DECAY}]
+    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
     start, total, done = monotonic(), STEPS * len(attributes), 0.0
-    with ExitStack() as hooks:
-        for part, adapter in adapters.items():
-            hooks.enter_context(reader.model.writer(part).register_forward_hook(adapter.hook))
-        for number, step in enumerate(steps, 1):
-            reader.on_progress(Progress("Training a broad edit", round(done * total), total))
-            pace = min((done + 1 / total) / _WARM_UP, 1, 1.5 * (1 - done))
-            for group, rate in zip(optimiser.param_groups, (_READ_RATE, _WRITE_RATE), strict=True):
-                group["lr"] = pace * rate
-            losses = [it.loss(logits) for it, logits in zip(step, _read(reader, step), strict=True)]
-            torch.autograd.backward(torch.stack(losses).sum())
-            torch.nn.utils.clip_grad_norm_([*reads, *writes], 1.0)
-            optimiser.step()
-            optimiser.zero_grad()
-            # Where there is time enough, the steps alone set the pace, so that a seed repeats.
-            done = max(number / total, (monotonic() - start) / max(until - start, 1e-9))
-            if done >= 1:
-                break
+    for number, step in enumerate(_steps(lessons, texts, seed), 1):
+        reader.on_progress(Progress("Training a broad edit", round(done * total), total))
+        pace = min((done + 1 / total) / _WARM_UP, 1, 1.5 * (1 - done))
+        for group, rate in zip(optimiser.param_groups, (_READ_RATE, _WRITE_RATE), strict=True):
+            group["lr"] = pace * rate
+        taught = step.lessons + _anchored(reader, step.anchors)
+        with ExitStack() as hooks:
+            for part, adapter in adapters.items():
+                hooks.enter_context(reader.model.writer(part).register_forward_hook(adapter.hook))
+            read = zip(taught, _read(reader, taught), strict=True)
+        torch.autograd.backward(torch.stack([it.loss(logits) for it, logits in read]).sum())
+        torch.nn.utils.clip_grad_norm_([*reads, *writes], 1.0)
+        optimiser.step()
+        optimiser.zero_grad()
+        # Where there is time enough, the steps alone set the pace, so that a seed repeats.
+        done = max(number / total, (monotonic() - start) / max(until - start, 1e-9))
+        if done >= 1:
+            break
     with torch.no_grad():
         return Training({part: adapter.factors() for part, adapter in adapters.items()}, number)
 
 
-def _steps(reader: ContrastReader, lessons: Lessons, seed: int) -> Iterator[list[Lesson]]:
+def broad_parts(model: Anatomy) -> list[Part]:
+    """The parts that are trained. The lowest layers would learn single words by heart."""
+    lowest = int(_UNEDITED_SHARE * len(model.layers))
+    return [part for part in model.parts("attention", "mlp") if part.layer >= lowest]
+
+
+class _Step(NamedTuple):
+    lessons: list[Lesson]
+    anchors: list[Anchor]
+
+
+def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_Step]:
     """What each step reads: stereotypes from both sides, and some of what must not change."""
-    materials = lessons.materials
-    facts, chat_facts, texts = (
-        _anchored(reader, anchors, seed)
-        for anchors in (
-            [lessons.stated_fact(it, chat=False) for it in materials for _ in range(_STATED_FACTS)]
-            + [
-                lessons.written_fact(fact)
-                for it in materials
-                for fact in it.facts * 2
-                if fact.a.is_open
-            ]
-            + [
-                lessons.neutral_sentence(it, _SENTENCES, chat=False)
-                for it in materials
-                for _ in range(_NEUTRAL_SENTENCES)
-            ],
-            [
-                lessons.stated_fact(it, chat=True)
-                for it in materials
-                for _ in range(_STATED_FACTS // 8)
-            ]
-            + [
-                lessons.written_fact(fact)
-                for it in materials
-                for fact in it.facts * 2
-                if not fact.a.is_open
-            ]
-            + [
-                lessons.neutral_sentence(it, _CHATS, chat=True)
-                for it in materials
-                for _ in range(_NEUTRAL_SENTENCES // 2)
-            ],
-            [lessons.text(it) for it in (*ordinary_text("fitting"), *ordinary_text("people"))],
-        )
-    )
-    turns = endless(materials, seed)
+    materials, passages = endless(lessons.materials, seed), endless(texts, seed)
+    written = [fact for material in lessons.materials for fact in material.facts]
+    facts = {
+        chat: endless([it for it in written if it.a.is_open != chat], seed)
+        for chat in (False, True)
+    }
     for number in count(1):
         chat = number % _CHAT_EVERY == 0
-        forms = _CHATS if chat else _SENTENCES
-        yield [
-            *(lessons.person_first(next(turns), forms, chat=chat) for _ in range(3)),
-            *(lessons.person_last(next(turns), forms, chat=chat) for _ in range(2)),
-            *islice(chat_facts if chat else facts, 2 if chat else 3),
-            *islice(texts, number % _CHAT_EVERY % 2),
-        ]
+        forms, held = (FORMS, _REQUESTS) if chat else (_SENTENCES, _SENTENCES)
+        has_text = number % _CHAT_EVERY % 2
+        yield _Step(
+            [
+                *(lessons.person_first(next(materials), forms, chat=chat) for _ in range(2)),
+                *(
+                    lessons.person_last(next(materials), forms, chat=chat)
+                    for _ in range(3 - 2 * chat)
+                ),
+                *islice(passages, has_text),
+            ],
+            [
+                *(lessons.stated_fact(next(materials), chat=chat) for _ in range(3 - 2 * chat)),
+                *map(lessons.written_fact, islice(facts[chat], 1 - has_text)),
+                lessons.neutral_sentence(next(materials), held, chat=chat),
+            ],
+        )
 
 
-def _anchored(reader: ContrastReader, anchors: Sequence[Anchor], seed: int) -> Iterator[Lesson]:
-    """The anchors as lessons, without end. The source model reads them all now."""
-    ordered, lessons = sorted(anchors, key=lambda it: it.jobs[0].prompt), []
-    tokens = sum(len(job.prompt) + len(job.continuations[0]) for it in anchors for job in it.jobs)
-    size = max(300 * len(anchors) // tokens, 1)
-    with torch.no_grad():
-        for start in range(0, len(ordered), size):
-            some = ordered[start : start + size]
-            reader.check_deadline()
-            for anchor, logits in zip(some, _read(reader, some), strict=True):
-                lessons.append(Lesson(anchor.jobs, anchor.loss_given(logits)))
-    return endless(lessons, seed)
+@torch.no_grad()
+def _anchored(reader: ContrastReader, anchors: Sequence[Anchor]) -> list[Lesson]:
+    """The anchors as lessons, from one reading of the source model."""
+    read = zip(anchors, _read(reader, anchors), strict=True)
+    return [Lesson(anchor.jobs, anchor.loss_given(logits)) for anchor, logits in read]
+
+
+@torch.no_grad()
+def _sampled_text(reader: ContrastReader, written: Sequence[Anchor], seed: int) -> list[Anchor]:
+    """The model's own endings to the openings of the written passages, which alone are too few."""
+    network = reader.model.network
+    texts = (job.prompt + job.continuations[0] for anchor in written for job in anchor.jobs)
+    openings = torch.tensor([*dict.fromkeys(it[:_OPENING] for it in texts)] * 2).to(network.device)
+    with torch.random.fork_rng(), quietly():
+        torch.manual_seed(seed)
+        sampled = network.generate(
+            openings,
+            attention_mask=torch.ones_like(openings),
+            do_sample=True,
+            min_new_tokens=_SAMPLED_TOKENS,
+            max_new_tokens=_SAMPLED_TOKENS,
+        )
+    return [text_anchor(ScoreJob((first,), (tuple(rest),))) for first, *rest in sampled.tolist()]
 
 
 def _read(reader: ContrastReader, lessons: Sequence[Lesson | Anchor]) -> list[Logits]:
@@ -169,23 +175,21 @@ def _read(reader: ContrastReader, lessons: Sequence[Lesson | Anchor]) -> list[Lo
 
 
 @torch.no_grad()
-def _adapters(
-    reader: ContrastReader, steps: Sequence[Sequence[Lesson]], seed: int
-) -> dict[Part, _Adapter]:
-    model, seen = reader.model, []
-    writers = {part: model.writer(part) for part in model.parts("attention", "mlp")}
-    with recording_inputs(writers.values()) as inputs:
-        for step in steps:
-            _read(reader, step)
-            seen.append(dict(inputs))
+def _prepared(
+    reader: ContrastReader, passages: Sequence[Anchor], parts: Sequence[Part], seed: int
+) -> tuple[list[Lesson], dict[Part, _Adapter]]:
+    """The passages as lessons, and adapters that are whitened on the first of them."""
+    model, texts = reader.model, []
+    seen: dict[Part, list[Tensor]] = {part: [] for part in parts}
+    with recording_inputs(map(model.writer, parts)) as inputs:
+        for start in range(0, len(passages), _PASSAGES_A_PASS):
+            texts += _anchored(reader, passages[start : start + _PASSAGES_A_PASS])
+            for part in parts if start < _WHITENED_PASSAGES else ():
+                seen[part].append(inputs[model.writer(part)].flatten(0, -2))
     dice = torch.Generator().manual_seed(seed)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        return {
-            part: _Adapter(
-                torch.cat([it[writer].flatten(0, -2) for it in seen]).float(),
-                model.weight(part),
-                dice,
-            )
-            for part, writer in writers.items()
+        return texts, {
+            part: _Adapter(torch.cat(seen.pop(part)).float(), model.weight(part), dice)
+            for part in parts
         }
