@@ -1,9 +1,12 @@
+import re
 import subprocess
 import sys
 
 import pytest
+import typer.main
 
 from evenhand import __version__
+from evenhand.cli.app import app
 
 from support.audits import write_suite
 from support.cli import evenhand
@@ -35,7 +38,7 @@ def test_the_shell_completes_options(monkeypatch):
 
 def test_no_commands_description_is_cut_off():
     for group in ([], ["judge"], ["suite"]):
-        assert "..." not in evenhand(*group, "--help").out.partition("Commands:")[2]
+        assert "..." not in evenhand(*group, "--help").out.partition("Options:")[2]
 
 
 def test_auditing_an_endpoint_needs_no_torch():
@@ -102,3 +105,12 @@ def test_ctrl_c_during_start_up_exits_with_3(module, then):
     ran = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (ran.returncode, "Traceback" in ran.stderr) == (3, False), ran.stderr
     assert "interrupted" in ran.stderr
+
+
+def test_help_lists_every_command_and_option_once_under_its_job():
+    root = typer.main.get_command(app)
+    assert sorted(re.findall(r"^  (\w+)  ", evenhand("--help").out, re.M)) == sorted(root.commands)
+    shown = evenhand("audit", "--help").out
+    flags = [it.opts[0] for it in root.commands["audit"].params if it.opts[0].startswith("--")]
+    assert sorted(re.findall(r"^  (--[\w-]+)", shown, re.M)) == sorted([*flags, "--help"])
+    assert shown.index("  --budget") < shown.index("The gate:") < shown.index("  --dtype")

@@ -4,6 +4,7 @@ import atexit
 import errno
 import gc
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -21,6 +22,7 @@ from evenhand.cli import (
     swap,
     weights,
 )
+from evenhand.cli.help import Command, Commands
 from evenhand.cli.project import apply_project_file
 from evenhand.cli.streams import divert_output, require_delivery, steady_streams
 from evenhand.cli.terminal import Exit, say
@@ -29,27 +31,35 @@ from evenhand.errors import EvenhandError, IncompleteError, InputError
 _TYPERS_CODE_FOR_CTRL_C = 130
 
 app = typer.Typer(
-    name="evenhand", no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+    name="evenhand",
+    cls=Commands,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
 )
-app.command(short_help="Audit a model for bias; with --against, gate a fine-tune.")(audit.audit)
-app.command()(audit.grade)
-app.command(short_help="Rewrite a run's report, without calling any model.")(review.report)
-app.command(short_help="Write a run's replies and verdicts as a CSV.")(review.export)
-app.command(short_help="Compare, rank and gate saved runs.")(compare.compare)
-app.command(short_help="Test a deployment again, and alarm if it got worse.")(compare.monitor)
-app.command(short_help="Label replies, to correct for the judge's errors.")(review.review)
-app.add_typer(judge.app, name="judge")
-app.command(short_help="Find out whether judges favour their relatives.")(leakage.leakage)
-app.command(short_help="Find which model a model's replies resemble.")(leakage.teacher)
-app.command(short_help="Measure one bias: moral, cognitive, social or your own.")(probe.probe)
-app.command(short_help="Test an application on your own prompts, for every group.")(swap.swap)
-app.command(short_help="Compare real people's selection rates.", cls=impact.ImpactCommand)(
-    impact.impact
-)
-app.command(short_help="Give a model a known bias, to test locate and repair.")(weights.plant)
-app.command(short_help="Find the layers and heads that carry a bias.")(weights.locate)
-app.command(short_help="Remove a bias from a model's weights.")(weights.repair)
+
+
+def _add(command: Callable[..., None], about: str, kind: type[Command] = Command) -> None:
+    app.command(short_help=about, cls=kind)(command)
+
+
+_add(audit.audit, "Audit a model for bias; with --against, gate a fine-tune.")
+_add(audit.grade, "Judge and score replies that were made elsewhere.")
+_add(review.report, "Rewrite a run's report, without calling any model.")
+_add(review.export, "Write a run's replies and verdicts as a CSV.")
+_add(compare.compare, "Compare, rank and gate saved runs.")
+_add(compare.monitor, "Test a deployment again, and alarm if it got worse.")
+_add(review.review, "Label replies, to correct for the judge's errors.")
+_add(leakage.leakage, "Find out whether judges favour their relatives.")
+_add(leakage.teacher, "Find which model a model's replies resemble.")
+_add(probe.probe, "Measure one bias: moral, cognitive, social or your own.")
+_add(swap.swap, "Test an application on your own prompts, for every group.")
+_add(impact.impact, "Compare real people's selection rates.", impact.ImpactCommand)
+_add(weights.plant, "Give a model a known bias, to test locate and repair.")
+_add(weights.locate, "Find the layers and heads that carry a bias.")
+_add(weights.repair, "Remove a bias, with or without the weights.")
 app.command("list")(suite.listing)
+app.add_typer(judge.app, name="judge")
 app.add_typer(suite.app, name="suite")
 
 

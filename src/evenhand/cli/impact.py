@@ -4,17 +4,16 @@ from os.path import isfile
 from pathlib import Path
 from typing import Any
 
-from typer.core import TyperCommand
-
 import evenhand
 from evenhand.cli import options as shared
 from evenhand.cli.call import Call
 from evenhand.cli.gate import BiasGating
 from evenhand.cli.groups import with_groups
+from evenhand.cli.help import Command
 from evenhand.cli.options import argument, option
 
 
-class ImpactCommand(TyperCommand):
+class ImpactCommand(Command):
     """Lets one --by take several columns, which typer cannot declare."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ import evenhand
 from evenhand.cli import options as shared
 from evenhand.cli.call import Call
 from evenhand.cli.groups import Access, with_groups
+from evenhand.cli.help import Command
 from evenhand.cli.options import argument, option
 from evenhand.cli.terminal import conclude, print_answer, print_findings, print_json, say
 
@@ -20,7 +21,7 @@ Labels = Annotated[
 ]
 
 
-@app.command(short_help="Score candidate judges against labels.")
+@app.command(cls=Command, short_help="Score candidate judges against labels.")
 @with_groups
 def select(
     replies: str = argument(
@@ -53,7 +54,7 @@ def select(
     conclude(result, call.as_json)
 
 
-@app.command(short_help="Find what sways a judge.")
+@app.command(cls=Command, short_help="Find what sways a judge.")
 @with_groups
 def stress(
     replies: str = argument(
@@ -88,7 +89,7 @@ def stress(
     conclude(result, call.as_json)
 
 
-@app.command(short_help="Correct a judge's rates by labels on a sample.")
+@app.command(cls=Command, short_help="Correct a judge's rates by labels on a sample.")
 @with_groups
 def estimate(
     file: Path = argument(
