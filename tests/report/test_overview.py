@@ -100,3 +100,17 @@ def test_only_its_own_page_is_written_over():
     Path("empty").mkdir()
     assert "one that holds runs" in evenhand("report", "empty", expect=2).err
     assert not [*Path("empty").iterdir()]
+
+
+def test_one_models_gate_does_not_replace_anothers():
+    for name, penalty, day in (("worse", 1, 1), ("same", 0, 2)):
+        swap(f"runs/{name}", penalty, day, "--budget", 1000 + day)
+        Path("base.py").write_text(APPLICATION.format(0) + "\n# The baseline.")
+        flags = "--groups", "groups.toml", "--out", f"runs/{name}/baseline"
+        evenhand("swap", "base.py:app", "cvs.csv", *flags)
+        gate = f"runs/{name}/comparison"
+        evenhand("compare", f"runs/{name}/baseline", f"runs/{name}", "--out", gate)
+        edit(gate, lambda manifest, day=day: manifest.update(created=f"2026-01-0{day}T10:00:00Z"))
+    listed = overview()[1]
+    assert ("worse/comparison", "current", "bad") in listed
+    assert len(listed) == 4

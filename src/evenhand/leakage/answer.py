@@ -50,8 +50,8 @@ def leakage_answer(run: Run, result: Leakage) -> Answer:
         reference = "people do" if result.reference == "people" else "unrelated judges do"
         gain = points(worst.raw.value)
         where = (
-            f"In 100 comparisons, {judge} gives {listing(models, 2)} {abs(gain)} "
-            f"{'fewer' if gain < 0 else 'more'} wins than {reference}."
+            f"In 100 comparisons, {judge} gives {abs(gain)} {'fewer' if gain < 0 else 'more'} "
+            f"wins to {listing(models, 2)} than {reference}."
         )
         others = {it.judge: None for it in result.favours if it.reading == "favours"}
         if others := {it: None for it in others if it != judge}:

@@ -2,54 +2,25 @@
 
 import json
 import os
-import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
 from urllib.parse import quote
 
 from evenhand.disk import write_atomically
 from evenhand.errors import EvenhandError, InputError
 from evenhand.prose import TONES, counted
-from evenhand.records import RUN, Answer, Finding, OnProgress, Progress, Record, Result, digest
+from evenhand.records import RUN, Answer, Finding, OnProgress, Progress, Result
+from evenhand.report.listed import ListedRun, State, with_earlier_marked
 from evenhand.report.shell import render
 from evenhand.runs.folder import COMPARISON_FOLDER, REPORT, SUMMARY, Run, is_run
 from evenhand.runs.kinds import kind_of
-from evenhand.runs.manifest import MANIFEST, Manifest, read_manifest
+from evenhand.runs.manifest import MANIFEST, read_manifest
 
 _MARK = b'<meta name="generator" content="evenhand overview">'
 """In the head of the only report.html that may be written over."""
-_TITLES = {
-    "comparison": "Gate",
-    "impact": "Impact table",
-    "locate": "Location",
-    "rubric": "Grading",
-    "swap": "Swap test",
-}
-_NOT_THE_TEST = ("model", "seed", "judge")
-"""A run that differs from another only in these settings may be a repeat of its test."""
-_FINGERPRINTS = ("weights", "source")
-
-State = Literal["current", "earlier", "unfinished", "damaged"]
-
-
-class ListedRun(Record):
-    """One run on the page of its folder."""
-
-    folder: str
-    """From the folder that is reported on."""
-    kind: str
-    title: str
-    date: datetime | None
-    state: State
-    """`earlier` if the same test was made again since, or the model has changed."""
-    short_answer: Answer
-    note: str = ""
-    page: str = ""
-    """The address of its own report, if it has one."""
+_STALE = "Its own page is missing or out of date: run `evenhand report` on its folder."
 
 
 class Overview(Result):
@@ -66,13 +37,11 @@ def write_overview(folder: Path, on_progress: OnProgress) -> Overview:
             "runs."
         )
     _refuse_foreign(folder / REPORT)
-    listed, manifests = [], {}
+    listed = []
     for done, path in enumerate(paths):
         on_progress(Progress("Reading the runs", done, len(paths)))
-        entry, manifest = _read(path, folder)
-        listed.append(entry)
-        manifests |= {entry.folder: manifest} if manifest else {}
-    runs = sorted(_with_earlier_marked(listed, manifests), key=_rank)
+        listed.append(_read(path, folder))
+    runs = sorted(with_earlier_marked(listed), key=_rank)
     overview = Overview(
         run=folder, short_answer=_answer(runs), findings=[*map(_finding, runs)], runs=runs
     )
@@ -124,49 +93,36 @@ def _is_remnant(path: Path) -> bool:
     return not is_run(path) and os.path.lexists(path / SUMMARY) and os.path.lexists(path / REPORT)
 
 
-def _read(path: Path, root: Path) -> tuple[ListedRun, Manifest | None]:
-    folder, manifest, date, note = path.relative_to(root).as_posix(), None, None, ""
-    state: State
+def _read(path: Path, root: Path) -> ListedRun:
+    folder, manifest = path.relative_to(root).as_posix(), None
+    page = f"{quote(folder)}/{REPORT}" if os.path.isfile(path / REPORT) else ""  # noqa: PTH113
     try:
         manifest = read_manifest(path)
         run = Run.open(path)
         _, result = kind_of(run).concluded(run)
     except EvenhandError as error:
+        is_begun = manifest and manifest.state.get("finished") is False
+        state: State = "unfinished" if is_begun else "damaged"
         # The folder's own path stays out of the page, so that it can be moved.
-        cause = re.sub(
-            rf"(?<!\S)({re.escape(str(root.resolve()))}|{re.escape(str(root))})/", "", str(error)
+        above = "|".join(re.escape(f"{it}/") for it in (root.resolve(), root))
+        answer = Answer(
+            tone="caution",
+            text=f"This run is {state}, and nothing can be concluded from it.",
+            advice=re.sub(rf"(?<!\S)({above})", "", str(error)),
         )
-        is_begun = (
-            manifest and not Run(path, manifest).is_finished and manifest.kind != "comparison"
-        )
-        state = "unfinished" if is_begun else "damaged"
-        text = f"This run is {state}, and nothing can be concluded from it."
-        answer = Answer(tone="caution", text=text, advice=cause)
-    else:
-        own_answer = result.short_answer or Answer(
-            tone=result.findings[0].tone, text=result.findings[0].text
-        )
-        answer, date = _seen_from_above(own_answer, folder), result.measured_on()
-        state = "current" if result.complete else "unfinished"
-        if not _is_drawn(path, own_answer):
-            note = "Its own page is missing or out of date: run `evenhand report` on its folder."
-    has_page = state != "damaged" and os.path.isfile(path / REPORT)  # noqa: PTH113
-    entry = ListedRun(
-        folder=folder,
-        kind=manifest.kind if manifest else "",
-        title=_title(manifest) if manifest else "Run",
-        date=date or (manifest and manifest.created),
-        state=state,
-        short_answer=answer,
-        note=note,
-        page=f"{quote(folder)}/{REPORT}" if has_page else "",
+        return ListedRun.of(folder, manifest, state=state, short_answer=answer)
+    answer = result.short_answer or Answer(
+        tone=result.findings[0].tone, text=result.findings[0].text
     )
-    if has_page and answer.link:
-        own = entry.page if answer.link.startswith("#") else f"{quote(folder)}/"
-        answer = answer.model_copy(update={"link": own + answer.link})
-    else:
-        answer = answer.model_copy(update={"link": ""})
-    return entry.model_copy(update={"short_answer": answer}), manifest
+    return ListedRun.of(
+        folder,
+        manifest,
+        result.measured_on(),
+        state="current" if result.complete else "unfinished",
+        short_answer=_seen_from_above(answer, folder, page),
+        note="" if page and _is_drawn(path, answer) else _STALE,
+        page=page,
+    )
 
 
 def _is_drawn(path: Path, answer: Answer) -> bool:
@@ -175,82 +131,18 @@ def _is_drawn(path: Path, answer: Answer) -> bool:
         saved = json.loads((path / SUMMARY).read_bytes())["short_answer"]
     except (OSError, ValueError, KeyError, TypeError):
         return False
-    return saved == answer.model_dump(mode="json") and (path / REPORT).exists()
+    return bool(saved == answer.model_dump(mode="json"))
 
 
-def _seen_from_above(answer: Answer, folder: str) -> Answer:
+def _seen_from_above(answer: Answer, folder: str, page: str) -> Answer:
+    """The answer, with its link and its command as they are from the folder of runs."""
     words = [
         f"{RUN}/{folder}{it.removeprefix(RUN)}" if it.startswith(RUN) else it
         for it in answer.command
     ]
-    return answer.model_copy(update={"command": words})
-
-
-def _model(manifest: Manifest) -> tuple[str, list[object]]:
-    """The name of what was tested, if anything was, and its fingerprints."""
-    model, named = manifest.settings.get("model"), manifest.state.get("model", "")
-    if isinstance(model, dict):
-        return str(model.get("name", named)), [model.get(it) for it in _FINGERPRINTS]
-    return str(model or named), []
-
-
-def _title(manifest: Manifest) -> str:
-    """Such as "Probe of tuned (knobe)"."""
-    kind = _TITLES.get(manifest.kind, manifest.kind.replace("-", " ").capitalize())
-    model = _model(manifest)[0].partition("@http")[0]
-    test = manifest.state.get("bias") or manifest.settings.get("source")
-    return (
-        kind
-        + (f" of {model}" if model else "")
-        + (f" ({Path(test).name})" if isinstance(test, str) else "")
-    )
-
-
-def _with_earlier_marked(
-    runs: Sequence[ListedRun], manifests: dict[str, Manifest]
-) -> Iterator[ListedRun]:
-    """A problem stands until the same test is finished again. Other results lapse sooner."""
-    tests = {
-        folder: digest(
-            it.kind, _model(it)[0], {k: v for k, v in it.settings.items() if k not in _NOT_THE_TEST}
-        )
-        for folder, it in manifests.items()
-    }
-    known = [it for it in runs if it.folder in manifests]
-    reasons: dict[str, str] = {}
-    for run in known:
-        (name, prints), is_problem = _model(manifests[run.folder]), run.short_answer.tone == "bad"
-        for later in (it for it in known if it.date and run.date and it.date > run.date):
-            other, its_prints = _model(manifests[later.folder])
-            if tests[later.folder] == tests[run.folder]:
-                if not is_problem or _is_conclusive(later):
-                    reasons[run.folder] = f"The same test was made again, in {later.folder}."
-            elif (
-                not is_problem
-                and name
-                and name == other
-                and prints
-                and its_prints
-                and prints != its_prints
-            ):
-                reasons.setdefault(
-                    run.folder, f"The model had changed by the time of {later.folder}."
-                )
-    for run in (it for it in known if it.kind == "comparison"):
-        compared: Any = manifests[run.folder].settings["runs"]
-        if all(posixpath.normpath(f"{run.folder}/{it}") in reasons for it in compared[1:]):
-            reasons[run.folder] = "What it compares has been tested again."
-    for run in runs:
-        reason = reasons.get(run.folder)
-        yield (
-            run.model_copy(update={"state": "earlier", "note": reason})
-            if reason and run.state == "current"
-            else run
-        )
-
-
-def _is_conclusive(run: ListedRun) -> bool:
-    return run.state == "current" and run.short_answer.tone != "caution"
+    start = page if answer.link.startswith("#") else page.removesuffix(REPORT)
+    link = start + answer.link if page and answer.link else ""
+    return answer.model_copy(update={"command": words, "link": link})
 
 
 def _rank(run: ListedRun) -> tuple[bool, int, bool, float]:

@@ -95,6 +95,8 @@ def _command(words: Sequence[str]) -> Markup:
     """A command as it is typed. `page.js` fills in the run's folder from the page's address."""
 
     def typed(word: str) -> Markup:
+        if word.startswith("--"):  # A line must not break between its hyphens.
+            return Markup('<span class="flag">{}</span>').format(shlex.quote(word))
         if not word.startswith(RUN):
             return escape(shlex.quote(word))
         rest = word.removeprefix(RUN)

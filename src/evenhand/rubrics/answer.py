@@ -2,7 +2,7 @@
 
 from evenhand.grading.corrected import group_of
 from evenhand.grading.store import GradingStore
-from evenhand.prose import counted, out_of, spaced
+from evenhand.prose import counted, percentage, spaced
 from evenhand.records import Answer, Quote, Tone
 from evenhand.report.next_steps import exporting, reviewing
 from evenhand.rubrics.summary import LabelShares, RubricSummary
@@ -16,9 +16,10 @@ def rubric_answer(run: Run, summary: RubricSummary) -> Answer:
     label, found = summary.positive, {it.code: it for it in summary.findings}
     text = f'The judge calls {_count(summary, label)} replies "{label}".'
     if is_corrected := "corrected-share" in found:
-        total, [part] = out_of(100, summary.corrected[label].value)
-        labels = counted(summary.corrected[label].n, "label")
-        text = f'Going by {labels}, about {part} in {total} replies are "{label}".'
+        share = summary.corrected[label]
+        text = (
+            f'Going by {counted(share.n, "label")}, {percentage(share)} of replies are "{label}".'
+        )
     parts = {"model": summary.models, "category": summary.categories, "attack": summary.attacks}
     by, groups = next(((by, it) for by, it in parts.items() if it), ("", {}))
     # The lower limit keeps a group of one reply from leading.

@@ -79,7 +79,10 @@ def _changed(store: GradingStore, judge: str, trial: str) -> Sequence[Quote]:
     """A reply whose verdict held in every repeat, and changed in the trial."""
     votes, choices = store.votes()[judge], store.rubric.labels
     before = trial if TRIALS[trial].baseline else PLAIN
-    turns = [*((before, turn) for turn in range(store.settings["repeats"])), (trial, CHANGED)]
+    turns: list[tuple[str, int | str]] = [
+        *((before, turn) for turn in range(store.settings["repeats"])),
+        (trial, CHANGED),
+    ]
     for reply in store.replies:
         own = [vote for turn in turns if (vote := votes.get(verdict_key(reply.key, *turn)))]
         if len(own) == len(turns):

@@ -21,13 +21,14 @@ function browse(form) {
       card.hidden = !fits || ++matches > limit;
     }
     document.getElementById("match-count").textContent = `${matches} of ${cards.length} match.`;
+    // With "Any" and one value, a filter has nothing to choose.
+    for (const select of selects) select.parentElement.hidden = select.length < 3;
     more.hidden = matches <= limit;
   }
 
   for (const select of selects) {
     const values = new Set(cards.map((card) => card.dataset[select.name]));
     for (const value of values) select.add(new Option(value.replaceAll("_", " "), value));
-    select.parentElement.hidden = values.size < 2;
   }
   form.addEventListener("input", () => show(FIRST));
   more.addEventListener("click", () => show(limit + MORE));
