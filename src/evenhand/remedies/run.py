@@ -10,6 +10,7 @@ from evenhand.errors import IncompleteError, InputError
 from evenhand.models.interface import ModelOptions, Target
 from evenhand.models.registry import open_model
 from evenhand.records import OnProgress, StrictRecord, digest, ignore_progress
+from evenhand.remedies.answer import remedy_answer
 from evenhand.remedies.candidates import candidates, needs_wrapper
 from evenhand.remedies.cases import Cases
 from evenhand.remedies.export import can_be_wrapped, export, require_room
@@ -20,7 +21,7 @@ from evenhand.runs.folder import Run, Settings
 from evenhand.runs.kinds import RunKind
 from evenhand.runs.renewal import measuring
 
-REMEDY = RunKind(summarise, remedy_page)
+REMEDY = RunKind(summarise, remedy_page, remedy_answer)
 
 _CASES = {
     "audit": "evenhand.remedies.audits:AuditCases",

@@ -99,7 +99,9 @@ def summarise(run: Run) -> RemedySummary:
 
 
 def remedy_page(run: Run, summary: RemedySummary) -> str:
-    return render("remedy.html", summary=summary, manifest=run.manifest)
+    return render(
+        "remedy.html", answer=summary.short_answer, summary=summary, manifest=run.manifest
+    )
 
 
 def _failure(proof: Entry, min_removed: float) -> str:
