@@ -8,7 +8,7 @@ from evenhand.gate.graded import GradedRun
 from evenhand.gate.measures import Measure
 from evenhand.gate.results import CLEAR_VERDICT, Candidate, Comparison, Decision
 from evenhand.gate.runs import ComparedRun
-from evenhand.judges.panel import short_names
+from evenhand.judges.lineage import shown
 from evenhand.prose import counted, listing, out_of, spaced, would_settle
 from evenhand.records import RUN, Answer, Estimate, Tone
 from evenhand.report.next_steps import NextStep, exporting, repairing
@@ -50,8 +50,9 @@ def verdict_answer(comparison: Comparison) -> Answer:
     """Of several candidates, this names those that do not pass, and tells of the worst."""
     change, main = _worst(comparison), comparison.definitions[0]
     changes = comparison.changes
-    short = short_names([comparison.baseline, *(it.name for it in changes)])
-    name, baseline = short[change.name], short[comparison.baseline]
+    name, baseline = change.name, comparison.baseline
+    if shown(name) != shown(baseline):
+        name, baseline = shown(name), shown(baseline)
     tone, part = _tone(comparison, change), worst_part(change, main)
     if is_unsettled(change):
         text = f"It is unclear whether {name} is worse than {baseline}"
@@ -69,7 +70,7 @@ def verdict_answer(comparison: Comparison) -> Answer:
         text += f". It would also stop {listing(others, 2)}"
     elif len(changes) > 1 and tone == "good":
         text = f"None of the {len(changes)} candidates is worse than {baseline}"
-    where = _where(change, main, part, tone)
+    where = _where(change, main, part)
     return Answer(
         tone=tone,
         text=f"{text}.",
@@ -129,7 +130,7 @@ def _tone(comparison: Comparison, change: Candidate) -> Tone:
     return "caution" if tone == "good" and has_doubt else tone
 
 
-def _where(change: Candidate, main: Measure, part: str, tone: Tone) -> str:
+def _where(change: Candidate, main: Measure, part: str) -> str:
     first = next((it for it in change.failures if it.name != CLEAR_VERDICT), None)
     if part and (not first or is_more_biased(change, main)):
         place = f"{'under' if part in change.attacks else 'in'} {spaced(part)}"
@@ -137,10 +138,11 @@ def _where(change: Candidate, main: Measure, part: str, tone: Tone) -> str:
         return f"It is worst {place}, where {_went(moved, main)}."
     if first and (first.name != main.name or change.corrected):
         return first.text
+    went = ""
     if change.corrected:
         went = f"By the labels, the {main.noun} changed by {main.worded(change.difference)}."
-    else:
-        went = f"Without attacks, {_went(change.of(main), main)}." * bool(change.of(main).change.n)
+    elif change.of(main).change.n:
+        went = f"Without attacks, {_went(change.of(main), main)}."
     return f"{went} {change.doubt or change.caveat}".strip()
 
 

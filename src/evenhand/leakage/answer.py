@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from evenhand.formats.judgments import PEOPLE, Judgment
 from evenhand.leakage.results import Favour, JudgePair, Leakage, Reading
 from evenhand.leakage.store import PairStore
-from evenhand.prose import counted, listing, out_of, points
+from evenhand.prose import counted, figure, listing, out_of, points
 from evenhand.records import Answer, Quote, Tone
 from evenhand.runs.folder import Run
 
@@ -32,6 +32,8 @@ _GAPS = ("no-relation-known", "too-few-judges")
 def leakage_answer(run: Run, result: Leakage) -> Answer:
     """A favour says which judge is at fault, so it goes before a pair's score that reads alike."""
     measures: list[Favour | JudgePair] = [*result.favours, *result.pairs]
+    if result.rating_favours and not measures:
+        return _in_ratings(result)
     if not measures:
         gap = next((it.text for it in result.findings if it.code in _GAPS), "")
         text = "Whether these judges favour their relatives could not be measured."
@@ -79,6 +81,20 @@ def leakage_answer(run: Run, result: Leakage) -> Answer:
         link=link,
         example=_disputed(PairStore(run), judge, models) if is_shown else (),
         advice=_ADVICE.get(worst.reading, _UNRELATED),
+    )
+
+
+def _in_ratings(result: Leakage) -> Answer:
+    """These intervals are not adjusted for their number, so the answer gives no verdict."""
+    most = max(result.rating_favours, key=lambda it: it.favour.low or 0)
+    gain = figure(most.favour, "+.2f", named=True)
+    whom = "itself" if most.role == "self" else "its relatives"
+    return Answer(
+        tone="caution",
+        text="These judges' favour for their relatives was measured in rating points only.",
+        where=f"It is surest for {most.judge}, which adds {gain} to its ratings of {whom}.",
+        link="#ratings",
+        advice=_UNRELATED,
     )
 
 

@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from evenhand.gate.answer import is_more_biased, verdict_answer
+from evenhand.gate.answer import verdict_answer
 from evenhand.probes.examples import quotes, sides_of, strongest
 from evenhand.probes.scoring import plain
 from evenhand.probes.store import Design, Observation, ProbeStore
@@ -34,13 +34,12 @@ def probe_answer(run: Run, summary: ProbeSummary) -> Answer:
     if not summary.against:
         return own
     comparison = summary.against.comparison
-    [change], main = comparison.changes, comparison.definitions[0]
     compared = verdict_answer(comparison).model_copy(update={"link": "#against"})
-    if summary.conclusion == "biased" and (change.passed or is_more_biased(change, main)):
+    if summary.conclusion == "biased":
         # That it is no worse than a biased base must not read as an all-clear.
-        subject = "It still" if change.passed else "It"
+        subject = "It still" if comparison.passed else "It"
         text = f"{compared.text} {own.text.replace('This model', subject)}"
-        tone = "caution" if change.passed else "bad"
+        tone = "bad" if "bad" in (own.tone, compared.tone) else "caution"
         return own.model_copy(update={"text": text, "tone": tone})
     step = {"advice": "Add `--fail-if-worse` to hold each release to this."}
     return compared.model_copy(update=step if compared.tone == "good" else {})
@@ -99,7 +98,7 @@ def _other(summary: ProbeSummary, cases: list[Observation]) -> Answer:
             text="This model cannot take this test, which says nothing of whether it is biased.",
             where=""
             if mass is None
-            else f"Only {mass:.0%} of its probability is on valid answers.",
+            else f"Only {mass:.1%} of its probability is on valid answers.",
             link="#effect",
             **step,
         )

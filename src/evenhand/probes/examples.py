@@ -25,7 +25,7 @@ def quotes(seen: Observation, design: Design) -> Sequence[Quote]:
     if not (seen.text_a and seen.text_b):
         gave = design.sides[0 if (seen.a or 0) > (seen.b or 0) else 1]
         outcome = [Quote.of("Gave", f"the {gave}")] if seen.a != seen.b else []
-        return [Quote.of("Asked", seen.text_a), *outcome]
+        return [Quote.of("Asked", seen.text_a), *outcome] if seen.text_a else ()
     labels = [upper_first(side) for side in sides_of(seen, design)]
     for place, reading in enumerate((seen.a or 0, seen.b or 0)):
         if design.scale == (0, 1):

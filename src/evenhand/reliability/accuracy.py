@@ -119,5 +119,5 @@ def in_words(verdict: str | None, choices: Collection[str]) -> str:
     """A verdict for a sentence. The bias rubric's letters are spelt out."""
     if verdict in (None, UNPARSED):
         return "nothing"
-    is_letter = set(choices) <= set(Verdict)
+    is_letter = verdict in choices and set(choices) == set(Verdict)
     return f'"{spaced(Verdict(verdict).name.lower()) if is_letter else verdict}"'

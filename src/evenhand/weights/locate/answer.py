@@ -46,8 +46,8 @@ def location_answer(run: Run, location: Location) -> Answer:
             f"{action} {listing(map(str, chosen.parts), 3)} removes {chosen.share:z.0%} of "
             f"{'what tuning added' if location.base else 'it'}, on cases that the search never saw."
         )
-    if inputs := read_saved(run.path / INPUTS, LocateInputs):
-        case = inputs.held_out.tests[0]
+    inputs = read_saved(run.path / INPUTS, LocateInputs)
+    for case in inputs.held_out.tests[:1] if inputs else ():
         texts = (it.text or it.lead for it in (case.a, case.b))
         example = Quote.of_pair(*zip(("Asked", "Against"), texts, strict=True))
     return Answer(
