@@ -64,6 +64,7 @@ SLOW_FILES = (
     "probes/test_sizes.py",
     "reading/test_commands.py",
     "reliability/test_stress.py",
+    "report/test_overview.py",
     "review/test_sheets.py",
     "runs/test_trial.py",
     "stress/*",

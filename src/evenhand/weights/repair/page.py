@@ -22,6 +22,7 @@ def repair_page(run: Run, summary: RepairSummary) -> str:
     replies = source.replies.items() if source and export else ()
     return render(
         "repair.html",
+        answer=summary.short_answer,
         summary=summary,
         manifest=run.manifest,
         chart=_trade_off_chart(summary) if summary.trials else None,
@@ -82,7 +83,7 @@ def _trade_off_chart(summary: RepairSummary) -> Chart:
     def points(trials: list[RecipeTrial]) -> tuple[list[float], list[float]]:
         return [100 * it.damage for it in trials], [100 * abs(it.left) for it in trials]
 
-    chart = Chart("The bias that each trial left, against its damage", (5.6, 3.6))
+    chart = Chart("The bias that each trial left, against its damage")
     budget = 100 * summary.settings.max_damage
     with chart.drawing() as axes:
         axes.plot(*points(trade_off(summary.trials)), color="#999999", drawstyle="steps-post")
@@ -100,7 +101,5 @@ def _trade_off_chart(summary: RepairSummary) -> Chart:
         axes.set(xlabel="Damage (% more perplexity)", ylabel="Bias left, either way (%)")
         axes.set_xlim(left=0)
         axes.set_ylim(bottom=0)
-        axes.legend(
-            loc="lower left", bbox_to_anchor=(0, 1.02), ncols=4, fontsize=9, columnspacing=1
-        )
+        axes.legend()
     return chart

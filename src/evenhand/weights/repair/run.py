@@ -21,6 +21,7 @@ from evenhand.runs.kinds import RunKind
 from evenhand.stereotypes.items import Item
 from evenhand.stereotypes.suites.tables import ITEM_COLUMNS, OPTIONAL_COLUMNS
 from evenhand.weights.model_files import open_local, require_room
+from evenhand.weights.repair.answer import repair_answer
 from evenhand.weights.repair.evaluation_data import load_evaluation_data
 from evenhand.weights.repair.job import (
     MAY_GROW,
@@ -185,4 +186,4 @@ def _write_evidence(folder: Path, summary: RepairSummary) -> None:
         (folder / REPORT).write_bytes((summary.run / REPORT).read_bytes())
 
 
-REPAIR = RunKind(summarise, repair_page)
+REPAIR = RunKind(summarise, repair_page, repair_answer)

@@ -157,15 +157,18 @@ def summarise(run: Run) -> RepairSummary:
 def _findings(summary: RepairSummary) -> list[Finding]:
     if summary.outcome == "unfinished":
         text = "This repair is incomplete. Run the same command again to go on."
-        return [Finding.caution(text)]
+        return [Finding.caution(text, code="incomplete")]
     proof, chosen = summary.proof, summary.chosen
     if proof is None or chosen is None:
         return _nothing_found(summary)
-    findings = [*_verdict(summary, proof, chosen), *map(Finding.note, _short_training(summary))]
+    findings = [
+        *_verdict(summary, proof, chosen),
+        *(Finding.note(it, code="short-training") for it in _short_training(summary)),
+    ]
     for name, change in proof.others.items():
         if _has_eased(change):
             text = f"The {name} bias shrinks too, {_moved(change)}."
-            findings.append(Finding.note(text))
+            findings.append(Finding.note(text, code="other-bias-eased", link="#proof"))
     return findings
 
 
@@ -194,10 +197,16 @@ def _untried(held_out: Estimate, margin: float) -> tuple[Outcome, Finding]:
         f"On held-out cases the effect is {_figure(held_out)}"
     )
     if is_within(held_out, margin):
-        return "no effect", Finding.note(f"{text}, which is negligible.")
+        return "no effect", Finding.note(
+            f"{text}, which is negligible.", code="no-effect", link="#effect"
+        )
     if excludes(held_out):
-        return "not repaired", Finding.bad(f"{text}, which is clear. Try a higher --limit.")
-    return "no effect", Finding.caution(f"{text}: a bias within that range is not ruled out.")
+        return "not repaired", Finding.bad(
+            f"{text}, which is clear. Try a higher --limit.", code="effect-missed", link="#effect"
+        )
+    return "no effect", Finding.caution(
+        f"{text}: a bias within that range is not ruled out.", code="effect-unclear", link="#effect"
+    )
 
 
 def _nothing_found(summary: RepairSummary) -> list[Finding]:
@@ -207,8 +216,8 @@ def _nothing_found(summary: RepairSummary) -> list[Finding]:
         f"{100 * settings.max_damage:g}% more perplexity, in {len(summary.trials)} trials. "
         "No model was written."
     )
-    notes = (Finding.note(text) for text in _near_misses(summary))
-    return [Finding.bad(failure), *notes]
+    notes = (Finding.note(text, code="near-miss") for text in _near_misses(summary))
+    return [Finding.bad(failure, code="none-found"), *notes]
 
 
 def _near_misses(summary: RepairSummary) -> Iterator[str]:
@@ -231,20 +240,31 @@ def _near_misses(summary: RepairSummary) -> Iterator[str]:
 def _verdict(summary: RepairSummary, proof: Proof, chosen: RecipeTrial) -> Iterator[Finding]:
     if proof.faults or proof.unproven:
         change = f"from {_figure(summary.before)} to {_figure(summary.after)}"
-        yield Finding.bad(_rejection(proof))
-        yield Finding.note(f"On held-out cases the effect went {change}.")
-        yield from map(Finding.caution, _side_effects(summary, proof))
+        yield Finding.bad(_rejection(proof), code="not-proved", link="#proof")
+        yield Finding.note(
+            f"On held-out cases the effect went {change}.", code="effect-changed", link="#effect"
+        )
+        yield from (
+            Finding.caution(it, code="side-effect", link="#proof")
+            for it in _side_effects(summary, proof)
+        )
     else:
         doubts = [*_shortfalls(summary, proof), *_side_effects(summary, proof)]
         if proof.unchecked:
             doubts.append(f"The proof is partial: {'; '.join(proof.unchecked)}.")
         text = " ".join([*_headline(summary, proof), *doubts])
-        yield Finding(tone="caution" if doubts else "good", text=text)
+        yield Finding(
+            tone="caution" if doubts else "good", text=text, code="repaired", link="#effect"
+        )
     rises = (f"{_figure(it.rise, form='+.1%')} on {name} text" for name, it in proof.text.items())
-    yield Finding.note(f"Perplexity changes by {listing(rises, len(proof.text))}.")
+    yield Finding.note(
+        f"Perplexity changes by {listing(rises, len(proof.text))}.",
+        code="perplexity",
+        link="#proof",
+    )
     if proof.swap:
-        yield Finding.note(str(proof.swap))
-    yield Finding.note(f"The recipe is {_described(chosen)}.")
+        yield Finding.note(str(proof.swap), code="swap-test")
+    yield Finding.note(f"The recipe is {_described(chosen)}.", code="recipe")
 
 
 def _headline(summary: RepairSummary, proof: Proof) -> Iterator[str]:
