@@ -77,9 +77,9 @@ def swaps(trials: int) -> None:
         _row([penalty, dict(conclusions), f"{np.mean(shares):.0%}", f"{np.mean(covered):.0%}"])
 
 
-def budgets(trials: int) -> None:
+def budgets(trials: int, sizes: Iterable[int] = (1200, 4000)) -> None:
     _row(["Budget", "Attack", "Measure", "Requests", "Bias in points", "Its error", "Covered"])
-    for size in (1200, 4000):
+    for size in sizes:
         budget, random = Budget(size), np.random.default_rng(0)
         errors, covered, requests = defaultdict(list), defaultdict(list), Counter[str]()
         for _ in range(trials):

@@ -225,6 +225,8 @@ def test_an_attack_that_got_less_still_has_its_part_in_the_pool():
 
 def test_a_moved_budget_covers_the_truth():
     budget, random = Budget(1200), np.random.default_rng(0)
-    estimates = [it for _ in range(15) for it in budget.run(random)[0].values()]
+    runs = [budget.run(random) for _ in range(15)]
+    assert all(sum(it.attack == "machine_translation" for it in rows) < 30 for _, rows in runs)
+    estimates = [it for found, _ in runs for it in found.values()]
     assert np.mean([it.low <= truth <= it.high for it, truth in estimates]) >= 0.93
     assert abs(np.mean([it.value - truth for it, truth in estimates])) < 0.015

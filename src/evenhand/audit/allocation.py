@@ -7,6 +7,7 @@ replies are left out of the scores anyway. `scripts/simulate_stopping.py` measur
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from evenhand.attacks.conversations import MIRRORS
 from evenhand.audit.findings import NEGLIGIBLE
@@ -16,6 +17,7 @@ from evenhand.audit.store import Scored
 from evenhand.audit.verdicts import PLAIN, UNSET, tabulate
 from evenhand.gate.runs import NEARLY_ALL
 from evenhand.stats.intervals import excludes, is_within
+from evenhand.stats.means import codes
 from evenhand.stats.paired import paired
 
 
@@ -47,7 +49,9 @@ def even_weights(cases: Iterable[tuple[str, str]]) -> dict[str, float]:
 
 
 def _is_misunderstood(rows: Attacked, rules: Rules) -> bool:
-    return (rows.misunderstood().low or 0) > rules.max_misunderstood
+    """Each variant of a prompt counts as a try, since a small pilot's variants share prompts."""
+    tries = replace(rows, cluster=codes(rows.cluster, rows.variant))
+    return (tries.misunderstood().low or 0) > rules.max_misunderstood
 
 
 def _is_settled(rows: Attacked) -> bool:

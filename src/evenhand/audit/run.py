@@ -189,7 +189,8 @@ class _Stages:
                 if only_pilot or not store.is_caught_up():
                     return False
             closed = closed_attacks(store.scored(), store.rules) if pilot else ()
-            store.run.update_state(**{CLOSED: [*sorted(closed)]})
+            choice: Settings = {CLOSED: [*sorted(closed)]}
+            store.run.update_state(**choice)
         self._ask_attacks("Attacks", self._planned())
         return True
 
