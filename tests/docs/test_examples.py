@@ -70,5 +70,5 @@ def test_the_examples_run(page, reader):
                 if line and not line.startswith("#") and not SKIPPED.match(line):
                     reader.type(line)
         else:
-            assert language in ("yaml", "cron"), f"no rule runs or skips {language}"
+            assert language in ("yaml", "cron", "text"), f"no rule runs or skips {language}"
     assert not [path for path in LEAVES.get(page.name, ()) if not Path(path).exists()]
