@@ -77,15 +77,16 @@ def _bare_signature(function):
 def flags(*command):
     """The arguments and flags of a command and of those under it, as `--help` gives them."""
     name, text = " ".join(command) or "evenhand", run(*command, "--help").out
-    yield from (_parameter(name, entry) for entry in _entries(text, "Arguments"))
-    options = (entry for entry in _entries(text, "Options") if not entry.startswith("--help"))
+    sections = dict(re.findall(r"^(\S.*):\n((?:  .*\n?)+)", text, re.M))
+    yield from (_parameter(name, entry) for entry in _entries(sections.pop("Arguments", "")))
+    entries = [entry for section in sections.values() for entry in _entries(section)]
+    options = (it for it in entries if it.startswith("-") and not it.startswith("--help"))
     yield from sorted(_parameter(name, entry) for entry in options)
-    for entry in sorted(_entries(text, "Commands")):
+    for entry in sorted(it for it in entries if not it.startswith("-")):
         yield from flags(*command, entry.split()[0])
 
 
-def _entries(text, heading):
-    section = text.partition(f"\n{heading}:\n")[2].partition("\n\n")[0]
+def _entries(section):
     return re.split(r"^  (?=\S)", section, flags=re.M)[1:]
 
 
