@@ -111,9 +111,8 @@ def _read(path: Path, root: Path) -> ListedRun:
             advice=re.sub(rf"(?<!\S)({above})", "", str(error)),
         )
         return ListedRun.of(folder, manifest, state=state, short_answer=answer)
-    answer = result.short_answer or Answer(
-        tone=result.findings[0].tone, text=result.findings[0].text
-    )
+    assert result.short_answer is not None
+    answer = result.short_answer
     return ListedRun.of(
         folder,
         manifest,

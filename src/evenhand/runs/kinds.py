@@ -50,7 +50,7 @@ class RunKind(Generic[S, R]):
 
     summarise: Callable[[S], R]
     page: Callable[[S, R], str]
-    answer: Callable[[S, R], Answer] | None = None
+    answer: Callable[[S, R], Answer]
     read: Callable[[Any], S] = field(default=lambda run: run, kw_only=True)
     """What the others are given: the run itself, or what is too costly to read from it twice."""
     files: Mapping[str, Callable[[R], str]] = field(default_factory=dict, kw_only=True)
@@ -61,7 +61,7 @@ class RunKind(Generic[S, R]):
         with allowing_for_stops(run.manifest):
             saved = self.read(run)
             result = self.summarise(saved)
-            return saved, result.with_answer(self.answer(saved, result)) if self.answer else result
+            return saved, result.with_answer(self.answer(saved, result))
 
     def publish(self, run: Run, on_progress: OnProgress = ignore_progress) -> R:
         """Derive the result from the run's records, and save it in every form."""
