@@ -25,9 +25,9 @@ def selection_answer(run: Run, selection: Selection) -> Answer:
     inputs = run.state.get("inputs")
     command = ["evenhand", "judge", "stress", *inputs, "--judge", name] if inputs else []
     if (judge.kappa.low or 0) <= 0:
-        text = "No judge here is shown to be better than guessing."
-        text += f" At best, {short[name]} {agrees}."
         tone = "bad" if any(it.tone == "bad" for it in own) else "caution"
+        text = f"The best judge, {short[name]}, {agrees}, which is "
+        text += "about what guessing gets." if tone == "bad" else "too few to rule out luck."
         advice, command = "Try other judges with `--judge`, or label more replies.", []
     elif selection.winner:
         text, tone = f"{short[name]} is the best judge: it {agrees}.", "caution" if own else "good"
