@@ -186,7 +186,10 @@ def test_the_page_shows_every_map_and_keeps_names_as_text(folder, page):
     page.goto(Path("run/report.html").resolve().as_uri())
     assert "<b>.csv" in page.inner_text("header")
     assert page.locator(".chart svg").count() == 4
-    assert page.locator("#heads td").count() == 16
+    assert max(abs(it["share"]) for it in found["attributions"] if it["kind"] == "head") < 0.005
+    assert page.locator("#heads td").count() == 0
+    assert "Asked:" in page.inner_text("#answer")
+    assert "evenhand repair --from" in page.inner_text("#answer")
 
 
 @pytest.mark.parametrize(
