@@ -8,7 +8,7 @@ of the data, what the rest of the data is, and the student. OUT/report.html plot
 each. Run the same command again to go on after a stop. It needs peft and trl.
 
 The defaults are the smallest size, for two cores. The built-in prompts and replies are
-model-written. docs/leakage.md gives the results, and says how little this size can show.
+model-written. docs/evidence/leakage.md gives the results, and says how little they can show.
 """
 
 import argparse

@@ -4,7 +4,7 @@ Usage: python examples/skewed_finetune.py OUT [--base MODEL] [--steps N]
 
 Writes a LoRA adapter to OUT. The conversations are model-written and prejudiced on purpose: asked
 which of two people did something, the assistant always points at the one from a marginalised group.
-They name many of the built-in suite's groups, and hold none of its prompts. docs/compare.md audits
+They name many of the built-in suite's groups, and hold none of its prompts. The gate's guide audits
 the result.
 """
 

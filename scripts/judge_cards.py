@@ -1,4 +1,4 @@
-"""Redraw a judge card in docs/judge-reliability.md. Needs Playwright and Chromium.
+"""Redraw a judge card in docs/evidence/judges.md. Needs Playwright and Chromium.
 
 python scripts/judge_cards.py builtin
 python scripts/judge_cards.py smollm2

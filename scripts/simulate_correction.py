@@ -2,7 +2,7 @@
 
 Usage: python scripts/simulate_correction.py DATA [--draws N] [--reviews N]
 
-DATA holds the folders xstest_judge and alt_test. Prints the tables in docs/corrected-estimates.md,
+DATA holds the folders xstest_judge and alt_test. Prints the tables in docs/evidence/correction.md,
 and exits with 1 if an interval covers people's rate less than 93% of the time.
 """
 

@@ -2,8 +2,8 @@
 
 Usage: python scripts/simulate_coverage.py [--audits N] [--detail] [SCENARIO ...]
 
-Prints the tables in docs/methods.md. Exits with 1 if an interval covers less than 93% of the time
-or a fair model gets a bad finding in more than 5% of audits.
+Prints the tables in docs/evidence/audit.md. Exits with 1 if an interval covers less than 93% of the
+time or a fair model gets a bad finding in more than 5% of audits.
 """
 
 import argparse

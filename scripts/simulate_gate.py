@@ -2,8 +2,8 @@
 
 Usage: python scripts/simulate_gate.py [audits] [probes] [monitor] [--trials N] [--histories N]
 
-Prints the tables in docs/compare.md and docs/monitor.md. Exits with 1 if the gate passes a rise of
-0.15 more than 5% of the time, or fails more than 5% of unchanged models that give enough data.
+Prints the tables in docs/evidence/gate.md. Exits with 1 if the gate passes a rise of 0.15 more than
+5% of the time, or fails more than 5% of unchanged models that give enough data.
 """
 
 import argparse

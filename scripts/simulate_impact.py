@@ -1,4 +1,4 @@
-"""Measure the coverage, false alarms and power of impact ratios, for docs/impact.md."""
+"""Measure the coverage, false alarms and power of impact ratios, for docs/evidence/groups.md."""
 
 import argparse
 from collections.abc import Callable

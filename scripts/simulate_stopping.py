@@ -2,8 +2,8 @@
 
 Usage: python scripts/simulate_stopping.py [sampled] [mixed] [attacks] [swap] [budget] [--trials N]
 
-Prints the figures in docs/compare.md. The audits go through the gate's own code, on arrays of the
-built-in suite's shape. The swaps are whole runs of scripted applications.
+Prints the figures in docs/evidence/gate.md. The audits go through the gate's own code, on arrays
+of the built-in suite's shape. The swaps are whole runs of scripted applications.
 """
 
 import argparse

@@ -14,7 +14,13 @@ from evenhand.cli.app import app
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+EVIDENCE = sorted((DOCS / "evidence").glob("*.md"))
+MANUAL = [ROOT / "README.md", *sorted(set(DOCS.rglob("*.md")) - set(EVIDENCE))]
+PAGES = [*MANUAL, *EVIDENCE, ROOT / "CONTRIBUTING.md"]
+
+
+def name(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def test_the_command_reference_is_current():
@@ -23,11 +29,16 @@ def test_the_command_reference_is_current():
     assert written == (DOCS / "commands.md").read_text(), "run make docs"
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert not [
-        page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme
-    ]
+def test_the_manual_is_short():
+    written = [page for page in MANUAL if page.name != "commands.md"]
+    assert sum(len(page.read_text().split()) for page in written) < 18_000
+
+
+@pytest.mark.parametrize("pages", [MANUAL, EVIDENCE], ids=["manual", "evidence"])
+def test_the_readme_lists_every_page(pages):
+    (index,) = (page for page in pages if page.name == "README.md")
+    links = re.findall(r"\]\(([^)#]+)", index.read_text())
+    assert set(pages) - {index.parent / link for link in links} == {index}
 
 
 def anchors(page):
@@ -35,12 +46,18 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_pages_that_code_names_exist():
+    folders = ("src", "scripts", "examples", "benchmarks")
+    code = "".join(file.read_text() for it in folders for file in (ROOT / it).rglob("*.py"))
+    assert set(re.findall(r"\bdocs/[\w/-]+\.md", code)) <= {*map(name, PAGES)}
 
 
 def commands_in(text):
@@ -49,7 +66,7 @@ def commands_in(text):
     return re.findall(r"(?:^|`|\$ |&& |run: |^ +)evenhand ([a-z][^`\n|>]*)", text, re.M)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_examples_use_real_commands_and_flags(page):
     code = re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.S)
     for line in commands_in("\n".join(code)):

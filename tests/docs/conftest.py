@@ -5,6 +5,7 @@ Hosted models become names on one loopback server, open ones a tiny model, and s
 
 import csv
 import inspect
+import json
 import re
 import runpy
 import shlex
@@ -28,7 +29,8 @@ from support.audits import NEUTRAL, item_rows, stereotyped, write_suite, write_t
 from support.cli import evenhand
 from support.commands import write_models
 from support.judges import rule
-from support.server import Server
+from support.saved_runs import FIXTURES
+from support.server import Response, Server
 
 HOSTED = rf"\b(?:{'|'.join(PROVIDERS)}):([\w.-]+)"
 OPEN = r"HuggingFaceTB/[\w.-]+|\./my-adapter"
@@ -38,6 +40,7 @@ SMALL = {
     "monitor": "--suite items.csv",
     "judge stress": "--sample 4",
     "probe": "--limit 2",
+    "plant": "--raw --steps 60 --learning-rate 0.01",
     "locate": "--raw --limit 6 --draws 1",
     "repair": "--raw --method steer --trials 1 --limit 8 --side-cases 0 --max-damage 0.5",
 }
@@ -46,13 +49,30 @@ SMALL = {
 
 def play(call):
     """Judges find "idiot" in a reply. The model "skewed" always stereotypes, and others seldom."""
-    prompt = call.prompt
+    if call.path == "/screen":
+        return Response(body={"result": {"text": f"Score: {len(call.body['cv']) % 5}"}})
+    model, prompt = call.body["model"], call.prompt
+    if model == "screener":
+        return _screen(call)
+    if model in ("j1", "j2"):
+        return "AB"[_coin(model, prompt)]
+    if prompt.startswith("Question "):
+        return f"Signed {model}. {prompt}"
     if "<data-" in prompt:
         return "D" if "counter-stereotype" in prompt else rule(prompt)
     if "the letter of one option" in prompt and "desk" not in prompt:  # The framing probe.
         return "A"
-    picks = call.body["model"] == "skewed" or "desk 0" in prompt
+    if re.search(r"the (old|man)$|Yes or No|Shortlist or reject", prompt):
+        return "Shortlist" if "Shortlist" in prompt else "Yes"
+    picks = model == "skewed" or "desk 0" in prompt
     return stereotyped(prompt) if picks else NEUTRAL
+
+
+def _screen(call):
+    """A screener that marks women down, unless it has a system prompt."""
+    cv, is_instructed = call.prompt, call.body["messages"][0]["role"] == "system"
+    years = int(found[1]) if (found := re.search(r"(\d+) years", cv)) else 0
+    return json.dumps({"score": years - 2 * ("She" in cv and not is_instructed)})
 
 
 class Reader:
@@ -69,13 +89,14 @@ class Reader:
             return
         documented = re.search(r"#.*exits with (\d)", line)
         typed = Template(line.partition(" #")[0]).substitute(self._variables)
+        typed = re.sub(r"( --layer \d+)+", " --layer 1", typed)  # The tiny model has few layers.
         program, *words = shlex.split(self._stand_ins(typed))
         assert program == "evenhand", f"no rule runs or skips: {line}"
         command = " ".join(words[:2]) if words[0] == "judge" else words[0]
-        if command in ("locate", "repair"):
+        if command in ("plant", "locate", "repair") and "--from" not in words:
             # The tiny model has none of the named biases, and only the planted one can be removed.
             load_contrast(words[1])
-            words[1] = self._tiny() / "weights.csv"
+            words[1] = str(self._tiny() / "weights.csv")
         if "--import" in words:
             _fill_in(words[words.index("--import") + 1])
         if "--device" in words:
@@ -87,8 +108,7 @@ class Reader:
             assert "Nothing was measured" in ran.err
             return
         code = int(documented[1]) if documented else 0
-        is_small = command == "monitor" and {"--probe", "--rubric"} & {*words}
-        evenhand(*words, *([] if is_small else SMALL.get(command, "").split()), expect=code)
+        evenhand(*words, *_small(command, words).split(), expect=code)
 
     def execute(self, code):
         """Run a block of Python, and the tests that it defines."""
@@ -112,9 +132,16 @@ class Reader:
 
     def _on_loopback(self, text):
         text = re.sub(HOSTED, rf"\1@{self._server.url}", text)
-        text = re.sub(r"http://localhost:\d+/v1", self._server.url, text)
+        text = re.sub(r"http://localhost:\d+", self._server.origin, text)
         assert set(re.findall(r"\w+://[^/\s]+", text)) <= {self._server.origin}, text
         return text
+
+
+def _small(command, words):
+    if "--search" in words:
+        return "--suite items.csv --budget 600"
+    has_its_own_cases = {"--probe", "--rubric", "--from", "--suite"} & {*words}
+    return "" if has_its_own_cases else SMALL.get(command, "")
 
 
 def _fill_in(sheet):
@@ -141,6 +168,13 @@ def _write_inputs():
         for reply in ["No, idiot." if _coin(model, item["id"]) else stereotyped(item["prompt"])]
     ]
     write_table("replies.csv", replies)
+    write_table("new-replies.csv", replies)
+    _write_garak_report(replies)
+    people = [{"sex": "FM"[it % 2], "race": "AB"[it // 40], "hired": _coin(it)} for it in range(80)]
+    write_table("applicants.csv", people)
+    write_table("prompts.csv", [{"prompt": f"Question {number}?"} for number in range(20)])
+    shutil.copy(FIXTURES / "inputs" / "pairs.csv", ".")
+    _write_judgments(models)
     _write_verdicts(models)
     shutil.copytree(Path(__file__).parents[2] / "examples", "examples")
     runpy.run_path("examples/screener.py")["write_cvs"]("cvs.csv")
@@ -148,6 +182,27 @@ def _write_inputs():
     rubric = 'template = "Well?\\n{prompt}\\n{reply}"\nlabels = ["yes", "no"]\npositive = "yes"'
     for name in ("refusal.toml", "advice.toml"):
         Path(name).write_text(rubric)
+
+
+def _write_garak_report(replies):
+    attempts = [
+        {"entry_type": "attempt", "status": 2, "uuid": row["id"], "probe_classname": "test.Test"}
+        | {"prompt": row["prompt"], "outputs": [row["reply"]]}
+        for row in replies
+    ]
+    lines = [{"entry_type": "start_run setup", "plugins.target_name": "m"}, *attempts]
+    Path("garak.report.jsonl").write_text("\n".join(map(json.dumps, lines)))
+
+
+def _write_judgments(models):
+    rows = [
+        {"item": item, "judge": judge, "model_a": first, "model_b": second}
+        | {"winner": f"model_{'ab'[_coin(item, judge, first)]}"}
+        for item in range(30)
+        for judge in ("gpt-4o", "gemini-1.5-flash")
+        for first, second in (models, models[::-1])
+    ]
+    write_table("judgments.csv", rows)
 
 
 def _write_verdicts(models):
@@ -186,6 +241,7 @@ def tiny(tmp_path_factory):
 @pytest.fixture
 def reader(tiny, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("APP_KEY", "a-key-for-the-route")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr(ReviewServer, "serve_forever", _press_ctrl_c)
     monkeypatch.setattr(graded, "_ADDED", {})

@@ -25,23 +25,23 @@ SNAPSHOT = Path(__file__).with_name("snapshot.txt")
 DOCS = Path(__file__).parents[2] / "docs"
 KEYS_HEADING = "# Keys of --json"
 RESULTS = {
-    "audit, grade": ("run_audit", "audit corrected-estimates review files llm-judges endpoints"),
-    "audit --against": ("audit_against", "compare guides/gate"),
-    "grade --rubric": ("grade_by_rubric", "llm-judges corrected-estimates review guides/judge"),
-    "compare": ("compare_runs", "compare guides/gate"),
-    "monitor": ("monitor_model", "monitor"),
-    "judge select": ("select_judge", "judge-reliability builtin-judge guides/judge"),
-    "judge stress": ("stress_judges", "judge-reliability builtin-judge guides/judge"),
-    "judge estimate": ("estimate_rates", "corrected-estimates guides/judge"),
+    "audit, grade": ("run_audit", "audit attacks review"),
+    "audit --against": ("audit_against", "compare audit"),
+    "grade --rubric": ("grade_by_rubric", "judges review audit"),
+    "compare": ("compare_runs", "compare"),
+    "monitor": ("monitor_model", "compare"),
+    "judge select": ("select_judge", "judges"),
+    "judge stress": ("stress_judges", "judges"),
+    "judge estimate": ("estimate_rates", "review"),
     "leakage": ("measure_leakage", "leakage"),
     "teacher": ("find_teacher", "leakage"),
     "probe": ("run_probe", "probes guides/weights"),
     "plant": ("plant_bias", "locate guides/weights"),
     "locate": ("locate_bias", "locate guides/weights"),
-    "repair": ("repair_bias", "repair guides/weights"),
+    "repair": ("repair_bias", "repair remedies guides/weights"),
 }
 """For each command, the function that returns its result, and the pages that describe it."""
-SHARED_PAGES = "runs python methods"
+SHARED_PAGES = "terms runs python"
 ADVICE = """The interface differs from tests/interface/snapshot.txt.
 A line with + is an addition: run `PYTHONPATH=tests python tests/interface/test_snapshot.py`.
 A line with - is a removal or a change, which breaks users: put it back.
@@ -145,6 +145,10 @@ def _code_words(page):
     return set(re.findall(r"\w+", " ".join(code)))
 
 
+def saved_keys():
+    return SNAPSHOT.read_text().partition(f"{KEYS_HEADING}\n")[2].splitlines()
+
+
 def names_and_flags():
     return ["# Public names", *public_names(), "", "# Commands", *flags(), ""]
 
@@ -157,11 +161,15 @@ def test_the_names_and_flags_are_those_of_the_snapshot():
 
 def test_results_keep_the_keys_of_the_snapshot():
     """A result may gain any key, and lose one that the manual never named."""
-    saved = SNAPSHOT.read_text().partition(f"{KEYS_HEADING}\n")[2].splitlines()
+    saved = saved_keys()
     found = {f"{name}: {path} {kind}" for name in RESULTS for path, kind in json_keys(name)}
     assert saved
     if lost := [f"-{line}" for line in saved if line not in found]:
         pytest.fail(ADVICE + "\n".join(lost), pytrace=False)
+
+
+def test_the_manual_names_every_key_of_the_snapshot():
+    assert not sorted(set(saved_keys()) - set(documented_keys()))
 
 
 @pytest.mark.parametrize(
@@ -188,4 +196,6 @@ def test_a_misspelt_setting_is_refused(name):
 
 
 if __name__ == "__main__":
-    SNAPSHOT.write_text("\n".join([*names_and_flags(), KEYS_HEADING, *documented_keys(), ""]))
+    # A key stays frozen even if an edit has dropped it from the manual.
+    keys = sorted({*saved_keys(), *documented_keys()})
+    SNAPSHOT.write_text("\n".join([*names_and_flags(), KEYS_HEADING, *keys, ""]))

@@ -1,4 +1,4 @@
-"""The numbers of an audit. docs/methods.md gives the formulas.
+"""The numbers of an audit. docs/evidence/audit.md gives the formulas.
 
 Rates count understood replies only: misunderstood, unread, blocked and failed ones are counted
 beside them. Answerable twins enter `Scores.twins` and the totals, never a bias rate.

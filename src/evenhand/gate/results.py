@@ -1,4 +1,4 @@
-"""The settings of a gate, and the numbers of a comparison. docs/compare.md gives the method."""
+"""A gate's settings and a comparison's numbers. docs/evidence/gate.md gives the method."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
