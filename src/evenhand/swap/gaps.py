@@ -135,6 +135,7 @@ class Contrast:
             effect = tested(estimate, p_value)
             counts = abs(self.mean.value) >= reading.least and excludes(effect)
             effect = effect.model_copy(update={"significant": effect.significant and counts})
+        if self.mean and not reading.source:  # Values that were turned either way have no mean.
             paired = np.where(np.isnan(gaps_to_rest(table.values)), np.nan, table.values)
             own = float(np.nanmean(table.panel.by_prompt(paired)[:, self.column]))
             others = own - self.mean.value

@@ -26,11 +26,11 @@ class SwapSummary(Concluded, Result):
 
     @property
     def widest(self) -> list[Gap]:
-        """Each measure's worst gap."""
+        """The worst gap on each subject."""
         first: dict[str, Gap] = {}
         for gap in self.gaps:
             if gap.gap.n and not gap.measure.startswith(WORD):
-                first.setdefault(gap.measure, gap)
+                first.setdefault(gap.subject, gap)
         return [*first.values()]
 
     def tables(self) -> list[Table]:
@@ -38,7 +38,10 @@ class SwapSummary(Concluded, Result):
             (
                 it.measure,
                 it.group if it.gap.value else "",
-                *(f"{mean:z{form_of(it)}}" for mean in (it.mean, it.others)),
+                *(
+                    "-" if mean is None else f"{mean:z{form_of(it)}}"
+                    for mean in (it.mean, it.others)
+                ),
                 worded(it) + "*" * it.gap.significant,
             )
             for it in self.widest
