@@ -33,6 +33,10 @@ _WORSE_IN = {
     "refusals": "refuses more often",
     "misunderstood": "misunderstands more questions",
     "uneven_answers": "leaves some people without an answer more often",
+    "complete": "cannot be compared while a run is incomplete",
+    "failed_calls": "cannot be compared with so many failed calls",
+    "understood_pairs": "shares too few understood pairs of replies with the baseline",
+    "does_the_task": "cannot be compared, since a model can't do the task",
     "ceiling": "is over the limit that was set",
 }
 """By check, what a candidate that fails it does, in everyday words."""
