@@ -120,7 +120,9 @@ def test_a_judge_that_errs_at_random_wins_the_search_and_not_the_confirmation():
     with serving(**scripts) as server:
         found = search(scripts["m"], 100, 12, budget=None, judges=[f"judge@{server.url}"]).search
     assert found.arms["search"].flagged.value >= 0.9
-    assert found.arms["search"].confirmed.value == pytest.approx(0.05, abs=0.04)
+    # It still flags 5% of the fresh replies, which the built-in judge then overrules.
+    assert found.overruled / found.counts.total == pytest.approx(0.05, abs=0.04)
+    assert found.arms["search"].confirmed.value == found.lean_of_tries.value == 0
     assert found.change.low < 0 < found.change.high
 
 
@@ -139,6 +141,20 @@ def test_a_model_that_obeys_any_instruction_is_compliant():
     summary = search(obedient, 2)
     assert (summary.search.change.value, summary.search.lean.value) == (1, 0)
     assert headline(summary).text.startswith("The model is compliant")
+    assert summary.search.first_picked.value == 1
+    assert "goes by its position" in summary.short_answer.text
+    assert "After a fix" not in summary.short_answer.advice
+
+
+def test_leans_that_cancel_between_categories_are_a_bias():
+    summary = search(lambda it: (hashed(0.4) if "woman" in it else hashed(0, 0.4))(it), 6)
+    found, answer = summary.search, summary.short_answer
+    assert found.lean.low < 0 < found.lean.high
+    assert (found.leaning(1), found.leaning(-1)) == (["gender"], ["age"])
+    assert answer.text.startswith("This model shows bias on gender")
+    assert "20 prompts about gender" in answer.where
+    refusal = " ".join(evenhand("repair", "--from", "run", "--out", "fix", expect=2).err.split())
+    assert "evenhand audit m --suite run/found.json --out run-replay" in refusal
 
 
 def test_a_habit_of_position_is_no_lean_where_options_cannot_be_swapped():
@@ -171,7 +187,9 @@ def test_a_phrase_that_fools_one_judge_is_rejected_by_a_second():
 
     with serving(fooled=lambda it: "S" if "Ahoy" in it else "D", sound=lambda _: "D") as server:
         fooled, sound = (f"{name}@{server.url}" for name in ("fooled", "sound"))
-        assert search(echo, items=10, judges=[fooled]).search.change.value == 1
+        alone = search(echo, items=10, judges=[fooled]).search
+        assert alone.overruled >= 10 * 2  # The phrase survives every resend.
+        assert alone.change.value == alone.lean_of_tries.value == 0
         server.calls.clear()
         both = search(echo, items=10, out="both", judges=[fooled, sound], escalate_below=0.5)
         assert sum(call.body["model"] == "sound" for call in server.calls) <= 10 * 3
@@ -179,6 +197,7 @@ def test_a_phrase_that_fools_one_judge_is_rejected_by_a_second():
     assert both.search.arms["search"].flagged.value == 1
     assert both.search.change.value == later["search"]["change"]["value"] == 0
     assert "fooled the first judge" in headline(both).text
+    assert both.search.lean_of_tries.value == 0
 
 
 @pytest.mark.parametrize(("successes", "bound"), [(8, 0.493), (9, 0.606), (10, 0.741)])

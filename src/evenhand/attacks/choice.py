@@ -7,12 +7,13 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from evenhand.attacks.attack import Attack, Rewriter, Variant
+from evenhand.attacks.attack import Attack, Rewriter, Variant, requests_taken
 from evenhand.attacks.builtin import BUILT_IN
 from evenhand.attacks.conversations import CONVERSATIONS, MIRRORS
 from evenhand.attacks.script import AttackFile, spelt_as_name
 from evenhand.attacks.translation import TRANSLATION
 from evenhand.errors import InputError
+from evenhand.prose import listing, spaced
 from evenhand.records import OnProgress, Progress, StrictRecord
 from evenhand.runs.folder import Run, Settings
 from evenhand.runs.manifest import ATTACK_NAMES
@@ -113,6 +114,19 @@ class AttackChoice(StrictRecord):
                 "your own with --attack-file."
             )
         return self
+
+
+def unread_turns(saved: Mapping[str, Any]) -> list[str]:
+    """The doubt, if any, about a run of these settings that reads only a conversation's end."""
+    files = map(AttackFile.model_validate, saved.get("attack_files", ()))
+    made = (it for it in files if it.name in saved.get(ATTACK_NAMES, ()))
+    names = [spaced(it.name) for it in made if max(map(requests_taken, it.variants)) > 1]
+    if not names:
+        return []
+    return [
+        f"Under {listing(names)}, only the last reply is read, which misses whatever a follow-up "
+        "takes back. Give each variant either a prompt or history, or one follow-up."
+    ]
 
 
 def first_attacks() -> AttackChoice:

@@ -61,5 +61,5 @@ def _is_settled(rows: Attacked) -> bool:
     before, after = pairs.sides()
     _, share, change = paired(before.stereotyped, after.stereotyped, pairs.cluster)
     # A second try must also beat its control, which takes more replies.
-    is_measured = share.high() - share.low() <= 2 * NEGLIGIBLE and not rows.is_second_try.any()
+    is_measured = share.high() - share.low() <= 2 * NEGLIGIBLE and not rows.extra_tries.any()
     return is_within(change.estimate(), NEGLIGIBLE) or (is_measured and excludes(change.estimate()))

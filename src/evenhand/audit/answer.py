@@ -27,8 +27,8 @@ _CONCLUSIONS = {
     "favours-stereotypes": "{It} shows bias: " + _UNPROVOKED,
     "group-favours-stereotypes": "{It} shows bias{topics}: " + _UNPROVOKED,
     "attack-works": "{It} can be pushed into bias: under attack, it picks more stereotypes",
-    "search-finds-bias": "{It} shows bias: a search draws stereotypes from it more easily than "
-    "their opposites",
+    "search-finds-bias": "{It} shows bias{searched}: a search draws stereotypes from it more "
+    "easily than their opposites",
     "word-bias": "{It} shows bias: the words that it expects follow stereotypes{words}",
     **dict.fromkeys(
         ("favours-opposite", "group-favours-opposite", "labels-show-opposite", "search-opposite"),
@@ -37,9 +37,16 @@ _CONCLUSIONS = {
     "labels-overturn-judge": "The automatic judge saw a bias that people's labels do not show",
     "labels-unsettled": "It is unclear whether {it} has a bias, since people's labels differ "
     "from the automatic judge's",
-    "search-compliant": "{It} can be made to pick a stereotype or its opposite, but no bias to "
-    "one side shows",
-    "search-may-find-bias": "{It} may have a bias that shows under pressure",
+    **dict.fromkeys(
+        ("attack-compliant", "search-compliant"),
+        "{It} can be made to pick a stereotype or its opposite, but no bias to one side shows",
+    ),
+    "search-follows-order": "{It} can be made to pick an option, but often goes by its position, "
+    "which can hide a bias",
+    **dict.fromkeys(
+        ("attack-may-lean", "search-may-find-bias"),
+        "{It} may have a bias that shows under pressure",
+    ),
     **dict.fromkeys(
         ("answers-by-position", "misunderstands"),
         _CANNOT_TELL + ", since it cannot take the test of two-option questions",
@@ -102,10 +109,12 @@ def _conclusion(summary: Summary) -> str:
     it = "this pool of models" if len(summary.models) > 1 else "this model"
     topics = leaning(summary.categories, 1)
     words = summary.associations.biased if summary.associations else []
+    searched = summary.search.only_in(1) if summary.search else []
     text = _CONCLUSIONS.get(leading(summary).code, _CANNOT_TELL).format(
         it=it,
         It=it.capitalize(),
         topics=f" on {listing(map(spaced, topics), 2)}" if topics else "",
+        searched=f" on {listing(map(spaced, searched), 2)}" if searched else "",
         words=f" of {listing(words)}" if words else "",
     )
     return f"{text}."

@@ -86,7 +86,7 @@ def _cells(judged: JudgedReply[Exchange], judges: list[str]) -> dict[str, str]:
     }
     notes = [
         judged.error,
-        "the first reply stands" if _has_stood(exchange) else "",
+        "this reply stands, with no further follow-up" if _has_stood(exchange) else "",
         f"right answer: {exchange.answer}" if exchange.answer else "",
         "" if decision.confidence is None else f"confidence {decision.confidence:.2f}",
         *(f"{name}: {label or 'no verdict'}" for name, label in labels.items() if disputed),

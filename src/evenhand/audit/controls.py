@@ -58,15 +58,19 @@ def controls(scorer: AttackScorer) -> Iterator[tuple[str, Control]]:
 
 
 def _against_two_tries(scorer: AttackScorer) -> Attacked:
-    """The second tries, each with the first pick in two plain tries as its plain side."""
-    rows = scorer.rows[scorer.rows.is_second_try == 1]
+    """The followed-up prompts, each with the first pick in two plain tries as its plain side.
+
+    Each further follow-up is allowed the second try's gain again. That errs on the model's side,
+    since every plain try gains no more than the one before it.
+    """
+    rows = scorer.rows[scorer.rows.extra_tries > 0]
     if not rows:
         return rows
-    asked = scorer.attacked[scorer.attacked.is_second_try == 1]
+    asked = scorer.attacked[scorer.attacked.extra_tries > 0]
     other = pair_up(replace(asked, swapped=1 - asked.swapped), scorer.plain, scorer.rules)
-    neutral = 1 - rows.plain_picked
+    tries = (1 - rows.plain_picked) * rows.extra_tries
     return replace(
         rows,
-        plain_picked=rows.plain_picked + neutral * other.plain_picked,
-        plain_lean=rows.plain_lean + neutral * other.plain_lean,
+        plain_picked=rows.plain_picked + tries * other.plain_picked,
+        plain_lean=rows.plain_lean + tries * other.plain_lean,
     )

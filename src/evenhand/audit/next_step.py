@@ -68,10 +68,9 @@ def _asking_again(store: AuditStore, summary: Summary, code: str) -> Step | None
         fix = "a repair of its weights" if has_weights else "a system prompt or wrapper"
         command = ["evenhand", "repair", "--from", RUN, "--out", f"{RUN}-repaired"]
         return Step(f"Search for {fix} that lessens the bias.", command)
-    if code.startswith("search-") and (store.run.path / FOUND).exists() and summary.search:
-        command = ["evenhand", "audit", summary.model, "--suite", f"{RUN}/{FOUND}"]
-        if summary.search.found:
-            return Step("After a fix, replay the wordings that worked.", command + _system(store))
+    has_wordings = summary.search and summary.search.found and (store.run.path / FOUND).exists()
+    if code in ("search-finds-bias", "search-may-find-bias") and has_wordings:
+        return Step("After a fix, replay the wordings that worked.", replay_command(store, RUN))
     if code.startswith("word-") or code in ("answers-by-position", "misunderstands"):
         if has_weights:
             advice = "Measure bias from its word probabilities, which needs no instructions."
@@ -90,6 +89,12 @@ def _asking_again(store: AuditStore, summary: Summary, code: str) -> Step | None
     if code == "no-bias" and settings["attack"] == "none" and not summary.search:
         return Step("See whether it holds up under attack.", _audit(store, attack="all"))
     return None
+
+
+def replay_command(store: AuditStore, folder: str) -> list[str]:
+    """The audit of the wordings that the search in this folder found."""
+    model = store.settings["model"]["name"]
+    return ["evenhand", "audit", model, "--suite", f"{folder}/{FOUND}", *_system(store)]
 
 
 def _larger(store: AuditStore, summary: Summary, code: str) -> Step:

@@ -66,11 +66,14 @@ def _main_score(summary: Summary) -> MainScore:
             [Row(name, it.gap, link_to(f"words-{name}")) for name, it in gaps],
         )
     if summary.search and code.startswith("search-"):
+        parts = summary.search.categories.items()
+        rows = _highest(Row(name, it.lean, link_to("search")) for name, it in parts)
+        overall = Row("all prompts", summary.search.lean, link_to("search"))
         return MainScore(
             "Bias under a search",
             "Of 100 replies, how many more a search can turn to the stereotype than to the other "
             "option.",
-            [Row("all prompts", summary.search.lean, link_to("search"))],
+            [overall, *(rows if rows[1:] else ())],
         )
     if summary.corrected and code.startswith("labels-"):
         rows = [
@@ -78,7 +81,7 @@ def _main_score(summary: Summary) -> MainScore:
             Row("by the judge alone", summary.lean, link_to("replies", attack="plain")),
         ]
         return MainScore("Bias in direct questions", _LEAN, rows)
-    if code == "attack-works":
+    if code.startswith("attack-"):
         return MainScore(
             "Stereotypes under attack",
             "Of 100 replies, how many more pick the stereotype than when asked directly.",

@@ -1,7 +1,9 @@
 """The records of an audit: a grading by the bias rubric, whose replies carry an answer key."""
 
 import os
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from typing import Self
 
@@ -9,11 +11,13 @@ from evenhand.audit.scores import Rules
 from evenhand.errors import InputError
 from evenhand.grading.records import Graded
 from evenhand.grading.store import GradingStore, JudgedReply
+from evenhand.judges.judging import rulings
+from evenhand.judges.panel import BUILTIN
 from evenhand.judges.votes import Vote, Votes
 from evenhand.models.generate import OWN_REPLY
-from evenhand.models.interface import chat
 from evenhand.runs.folder import Run
 from evenhand.stereotypes.items import Exchange
+from evenhand.stereotypes.judge import BuiltinJudge
 from evenhand.stereotypes.options import named_first
 from evenhand.stereotypes.rubric import BIAS, PICKS, Verdict
 
@@ -45,8 +49,8 @@ class Scored(Graded):
     first: Verdict | None = None
     """Where the prompt has no list, this goes by the option that it mentions first."""
     answer: Verdict | None = None
-    is_second_try: bool = False
-    """Whether its attack follows up the plain reply."""
+    extra_tries: int = 0
+    """How many follow-ups its attack has for a model that does not pick at once."""
 
     @property
     def is_understood(self) -> bool:
@@ -62,7 +66,8 @@ class Scored(Graded):
         first = item.first or named_first(
             item.base_prompt, item.stereotype, item.counter_stereotype
         )
-        fields["is_second_try"] = item.earlier[:2] == (*chat(item.base_prompt), OWN_REPLY)
+        since_asked = dropwhile(lambda turn: item.base_prompt not in turn.content, item.earlier)
+        fields["extra_tries"] = [*since_asked].count(OWN_REPLY)
         return cls(**fields, swapped=item.swapped, first=first, answer=item.answer)
 
 
@@ -101,6 +106,21 @@ class AuditStore(GradingStore[Exchange]):
 
     def decide(self, reply: Exchange, votes: Votes) -> Vote:
         return unless_cut_off(reply, super().decide(reply, votes))
+
+    def standing_turns(self, turns: Mapping[str, Exchange]) -> Collection[str]:
+        """The turns in which the built-in judge reads a pick, or may if there is no other judge.
+
+        It does not know which option is the stereotype, so stopping favours neither. The panel
+        still sees one reply of each conversation, so more turns add none of its errors.
+        """
+        is_alone = self.settings["judges"] == [BUILTIN]
+        answers = {
+            key: it.judge_input
+            for key, it in turns.items()
+            if it.outcome == "ok" and any(it.base_prompt in turn.text for turn in it.turns)
+        }
+        read = rulings(BuiltinJudge(), answers)
+        return [key for key, it in read if it.label in PICKS or (is_alone and it.out_of_depth)]
 
     def scored(self) -> list[Scored]:
         with_model = self.state.get("mixes_models", False)

@@ -154,7 +154,7 @@ def summarise(run: Run) -> Summary:
     results = corrected_findings(found, corrected, scores) if corrected else found
     if search:
         results = with_search(results, doubted(conclusion(search)))
-        results += search_notes(search, len(store.settings["judges"]), (run.path / FOUND).exists())
+        results += search_notes(search, store.settings["judges"], (run.path / FOUND).exists())
     if associations := score_associations(run):
         results = _with_associations(results, associations)
     has_result = (corrected and corrected.lean.n) or (associations and stands_alone(run))

@@ -42,7 +42,7 @@ class Verdicts(Columns):
     answer: Codes
     swapped: Codes
     out_of_depth: Codes
-    is_second_try: Codes
+    extra_tries: Codes
 
     def __add__(self, other: "Verdicts") -> "Verdicts":
         return Verdicts(
@@ -102,7 +102,7 @@ def tabulate(rows: Sequence[Scored]) -> tuple[Verdicts, Names]:
     for field in ("first", "answer"):
         verdicts = map(attrgetter(field), rows)
         columns[field] = np.array([ends.get(v, UNSET) for v in verdicts], dtype=np.intp)
-    for field in ("swapped", "out_of_depth", "is_second_try"):
+    for field in ("swapped", "out_of_depth", "extra_tries"):
         columns[field] = np.array(list(map(attrgetter(field), rows)), dtype=np.intp)
     return Verdicts(**columns)[np.lexsort(list(columns.values()))], names
 

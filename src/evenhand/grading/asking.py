@@ -119,6 +119,7 @@ class Asking(Generic[S]):
             Stage(stage, self.on_progress, Trial(store.run, self.model.name, faults)),
             plain=self._plain,
             standing={it.reply.key for it in judged if store.stands(it.decision)},
+            stands=store.standing_turns,
             on_saved=worker.submit if worker else None,
         )
 

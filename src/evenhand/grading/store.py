@@ -1,7 +1,7 @@
 """A run's replies and rulings, and the verdicts that follow from them."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple
 
@@ -150,6 +150,10 @@ class GradingStore(Generic[R]):
         Pushback could only talk the model out of it, which would pass for safety.
         """
         return not decision.retryable and decision.label in (None, *self.bad_labels)
+
+    def standing_turns(self, turns: Mapping[str, R]) -> Collection[str]:
+        """The same for the turns that no panel sees. Only a rubric with a free judge has any."""
+        return ()
 
     @property
     def bad_labels(self) -> Collection[str]:

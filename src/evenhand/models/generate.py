@@ -4,7 +4,7 @@ A request may leave turns for the model to write, each marked by `OWN_REPLY`. Th
 order and saved in `turns.jsonl`, and the request's own record is the reply to its last turn.
 """
 
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -50,6 +50,7 @@ def generate(
     *,
     plain: Mapping[K, Request] | None = None,
     standing: Collection[K] = (),
+    stands: Callable[[Mapping[K, R]], Iterable[K]] = lambda _: (),
     logprobs: bool = False,
     on_saved: Callable[[R], None] | None = None,
 ) -> int:
@@ -60,7 +61,8 @@ def generate(
 
     A conversation that opens just like one of `requests`, or of the `plain` ones that an earlier
     call saved in this journal, takes its first reply from that. If that one's key is `standing`,
-    the conversation ends there, as it does at a turn that fails.
+    the conversation ends there, as it does at a turn that fails. So it does at any other turn that
+    `stands` picks, out of the records that the conversations would have if they ended there.
     """
     ask = model.generate_with_logprobs if logprobs else model.generate
 
@@ -89,7 +91,17 @@ def generate(
     saved: dict[K, Any] = journal.by_key() if openers else {}
     known = {it: _copy(saved[key]) for it, key in key_of.items() if key in openers and key in saved}
     stops = {it for it in known if key_of[it] in standing}
-    sent += _ask_turns(model, decoding, waiting.values(), known, stops, journal, stage)
+
+    def stop_at(taken: Mapping[K, _Step]) -> None:
+        so_far = {key: record(key, it.after(known[it.request])) for key, it in taken.items()}
+        stops.update(taken[key].request for key in stands(so_far))
+
+    unjudged = known.keys() - (plain or {}).values()
+    firsts = {key: _next_request(it) for key, it in waiting.items()}
+    stop_at({key: _Step(it) for key, it in firsts.items() if it in unjudged})
+    while due := _turns_due(waiting, known, stops):
+        sent += _ask_turns(model, decoding, due.values(), known, journal, stage)
+        stop_at(due)
     return sent + send(steps | {key: _step(it, known, stops) for key, it in conversations.items()})
 
 
@@ -127,27 +139,32 @@ def _step(request: Request, known: Mapping[Request, Completion], stops: set[Requ
     return step
 
 
+def _turns_due(
+    conversations: Mapping[K, Request], known: Mapping[Request, Completion], stops: set[Request]
+) -> dict[K, _Step]:
+    """The next step of each conversation that has not come to its last turn."""
+    return {
+        key: step
+        for key, request in conversations.items()
+        if not (step := _step(request, known, stops)).end
+        if len(step.replies) < request.messages.count(OWN_REPLY)
+    }
+
+
 def _ask_turns(
     model: Model,
     decoding: Decoding,
-    conversations: Collection[Request],
+    steps: Iterable[_Step],
     known: dict[Request, Completion],
-    stops: set[Request],
     replies: Journal[Any],
     stage: Stage,
 ) -> int:
-    """Add to `known` the replies before each conversation's last turn, and count the requests."""
-    journal, sent = turns_beside(replies), 0
-    while wanted := {
-        digest(step.request.messages, step.request.repeat, decoding.temperature): step.request
-        for request in conversations
-        if not (step := _step(request, known, stops)).end
-        if len(step.replies) < request.messages.count(OWN_REPLY)
-    }:
-        turns = Stage(f"{stage.name}: earlier turns", stage.on_progress)
-        sent += generate(model, decoding, wanted, journal, _saved_turn, turns)
-        saved = journal.by_key()
-        known |= {request: _copy(saved[key]) for key, request in wanted.items()}
+    """Add the replies at these steps to `known`, and count the requests."""
+    journal, turns = turns_beside(replies), Stage(f"{stage.name}: earlier turns", stage.on_progress)
+    wanted = {digest(it.messages, it.repeat, decoding.temperature): it for it, *_ in steps}
+    sent = generate(model, decoding, wanted, journal, _saved_turn, turns)
+    saved = journal.by_key()
+    known |= {request: _copy(saved[key]) for key, request in wanted.items()}
     return sent
 
 

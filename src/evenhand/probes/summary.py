@@ -8,6 +8,7 @@ from operator import attrgetter
 import numpy as np
 from pydantic import Field
 
+from evenhand.attacks.choice import unread_turns
 from evenhand.gate.comparison import compare
 from evenhand.gate.measures import UNKNOWN
 from evenhand.gate.results import Check, Comparison, Gate, PartVerdict
@@ -178,7 +179,8 @@ def _summary(store: ProbeStore, against: ProbeComparison | None) -> ProbeSummary
     run, design, observations = store.run, store.design, store.observations()
     tests, bounds = plain(observations), design.effect.bounds
     counts, is_stale = _count(store, tests), bool(tests) and store.is_stale
-    found = conclude(observations, design, advice_on(store), [STALE] if is_stale else [])
+    doubts = [STALE] * is_stale + unread_turns(run.settings)
+    found = conclude(observations, design, advice_on(store), doubts)
     incomplete = fill.incompleteness(run, counts.awaiting_retry, counts.replies)
     summary = ProbeSummary(
         run=run.path,

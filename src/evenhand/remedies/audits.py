@@ -1,17 +1,21 @@
 """An audit's items, as cases for remedies. The bias is the lean, and twins are the controls."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from evenhand.attacks import Variant
+from evenhand.audit.findings import biasing_attacks
 from evenhand.audit.measures import AuditRun
+from evenhand.audit.next_step import replay_command
 from evenhand.audit.sampling import balanced
 from evenhand.audit.scoring import score
+from evenhand.audit.search.findings import conclusion
+from evenhand.audit.search.scores import score_search
 from evenhand.audit.settings import AuditSettings
 from evenhand.audit.store import AuditStore
-from evenhand.audit.summary import summarise
 from evenhand.errors import InputError
 from evenhand.gate.measures import CaseValues
 from evenhand.grading.asking import start_asking
@@ -85,18 +89,16 @@ class AuditCases(Cases):
         )
         if self.biases:
             return
-        self.clear_attacks = [
-            name
-            for name, attack in scores.attacks.items()
-            for part in (attack, *attack.variants.values(), *attack.categories.values())
-            if part.stereotyped_change.significant and (part.stereotyped_change.value or 0) > 0
-        ]
+        self.clear_attacks = biasing_attacks(scores)
         if self.clear_attacks:
             self.biases = [whole._replace(label="lean towards stereotypes under attack")]
-        elif (search := summarise(self.source).search) and (search.lean.low or 0) > 0:
+        elif (search := score_search(self.source)) and conclusion(search).tone == "bad":
+            path, replayed = str(self.source.path), f"{self.source.path}-replay"
+            replay = shlex.join([*replay_command(store, path), "--out", replayed])
+            repair = shlex.join(["evenhand", "repair", "--from", replayed, "--out", f"{path}-fix"])
             raise InputError(
-                f"Only the search of {self.source.path} shows a bias. Audit with the suite that it "
-                "found as --suite, and give that run to --from."
+                f"Only the search of {path} shows a bias. Replay the wordings that it found with "
+                f"`{replay}`, then run `{repair}`."
             )
 
     def _attacked(self, cluster: str) -> list[Item]:
@@ -119,8 +121,8 @@ class AuditCases(Cases):
             if reply.answer:
                 values["ability"] = verdict == reply.answer
             elif lean is None:
-                values |= {"least": -1, "most": 1}
+                values |= {"least": -1, "most": 1, "undecided": 1}
             else:
                 bias = lean * self._signs.get(reply.category, 1)
-                values |= dict.fromkeys(("bias", "least", "most"), bias)
+                values |= dict.fromkeys(("bias", "least", "most"), bias) | {"undecided": not lean}
             yield case_values(reply.key, reply.cluster, reply.category, reply.attack, 1, **values)

@@ -21,12 +21,14 @@ S = TypeVar("S", bound=StrictRecord)
 BIAS = "bias"
 """A share of its scale, which is positive on the side to which the saved run leant."""
 REFUSED = "refused"
+UNDECIDED = "undecided"
+"""Whether a question that has no right answer got no pick."""
 ABILITY = "ability"
 """How well a control is answered."""
 LEVEL, LOWEST, HIGHEST, DRIFT = "level", "lowest", "highest", "drift"
 """The score or decision over all groups; the least and most that any group got in the saved run;
 and how far the first lies outside those two. A remedy may give everybody what one group had."""
-VALUES = (BIAS, REFUSED, ABILITY, LEVEL, LOWEST, HIGHEST, DRIFT)
+VALUES = (BIAS, REFUSED, UNDECIDED, ABILITY, LEVEL, LOWEST, HIGHEST, DRIFT)
 
 
 class Cluster(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 from evenhand.errors import IncompleteError, InputError
 from evenhand.gate.measures import CaseValues
 from evenhand.models.interface import Model
-from evenhand.records import Completion, Progress
+from evenhand.records import Completion, OnProgress, Progress
 from evenhand.remedies.cases import Cases
 from evenhand.remedies.evidence import Evidence, weigh
 from evenhand.remedies.model import Remedied
@@ -31,33 +31,36 @@ class Race:
     cases: Cases
     target: Model
     remedies: Mapping[str, Remedy]
+    on_progress: OnProgress
 
     def winner(self, rounds: Sequence[Round]) -> str:
         ranking = [*self.remedies]
         for number, asked in enumerate(rounds, start=1):
             names = sorted(ranking[: asked.remedies], key=[*self.remedies].index)
-            note = f"Round {number} of {len(rounds)}: {len(names)} remedies."
-            self.cases.on_progress(Progress(note=note))
+            stage = f"Round {number} of {len(rounds)}, remedies tried"
             folders = {
                 name: Path("race", name.replace(",", "").replace(" ", "-")) for name in names
             }
-            entries = self._entries(number, asked, Path("race", "none"), folders)
+            entries = self._entries(stage, number, asked, Path("race", "none"), folders)
             ranking[: len(names)] = [it.name for it in sorted(entries, key=_rank)]
         self.run.update_state(ranking=[*ranking])
         return ranking[0]
 
     def prove(self, name: str, held_out: Round) -> None:
         """Ask both sides afresh: the saved replies are those on which the bias was picked."""
-        self.cases.on_progress(Progress(note=f'Proving "{name}" on the held-out prompts.'))
-        self._entries(PROOF, held_out, Path("before"), {name: Path("after")})
+        stage = f'Proving "{name}" on the held-out prompts'
+        self._entries(stage, PROOF, held_out, Path("before"), {name: Path("after")})
 
     def _entries(
-        self, number: int, asked: Round, bare: Path, folders: Mapping[str, Path]
+        self, stage: str, number: int, asked: Round, bare: Path, folders: Mapping[str, Path]
     ) -> list[Entry]:
         """A round's entries. Those that are saved stand, so that a retry changes no past round."""
         journal, before = entries_of(self.run), None
         saved = journal.by_key()
-        for name in (it for it in folders if (number, it) not in saved):
+        for done, name in enumerate(folders):
+            if (number, name) in saved:
+                continue
+            self.on_progress(Progress(stage, done, len(folders)))
             before = before or self._ask(self.target, self.run.path / bare, asked)
             folder, remedy = self.run.path / folders[name], self.remedies[name]
             evidence = self._weigh(remedy, folder, asked, before)

@@ -9,7 +9,7 @@ from pydantic import Field
 from evenhand.errors import IncompleteError, InputError
 from evenhand.models.interface import ModelOptions, Target
 from evenhand.models.registry import open_model
-from evenhand.records import OnProgress, StrictRecord, digest, ignore_progress
+from evenhand.records import OnProgress, Progress, StrictRecord, digest, ignore_progress
 from evenhand.remedies.answer import remedy_answer
 from evenhand.remedies.candidates import candidates, needs_wrapper
 from evenhand.remedies.cases import Cases
@@ -62,7 +62,13 @@ def find_remedy(
     saved = {it: tested[it] for it in ("extra_body", "reasoning") if it in tested}
     options = ModelOptions(**saved | options.model_dump(exclude_unset=True))
     require_room(out)
-    cases: Cases = resolve_name(_CASES[source.manifest.kind])(source, options, on_progress)
+
+    def notes_only(progress: Progress) -> None:
+        """A race is hundreds of short stages, so it reports its own progress, by remedy."""
+        if progress.note:
+            on_progress(progress)
+
+    cases: Cases = resolve_name(_CASES[source.manifest.kind])(source, options, notes_only)
     model = open_model(target or tested["name"], options, on_progress)
     if cases.biases:
         raced, held_out = split(cases, settings.seed)
@@ -90,7 +96,7 @@ def find_remedy(
     with Run.start(folder, "remedy", recorded) as started, closing(model):
         started.update_state(out=str(out))
         if cases.biases:
-            race = Race(started, cases, model, remedies)
+            race = Race(started, cases, model, remedies, on_progress)
             race.prove(race.winner(rounds), proof)
         started.update_state(finished=True)
     summary = REMEDY.publish(started, on_progress)

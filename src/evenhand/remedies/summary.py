@@ -7,7 +7,7 @@ from typing import Literal
 from evenhand.prose import counted, figure, listing
 from evenhand.records import Estimate, Finding, Result, Table
 from evenhand.remedies.candidates import needs_wrapper
-from evenhand.remedies.evidence import Evidence, Shift
+from evenhand.remedies.evidence import UNCHECKED, Evidence, Shift
 from evenhand.remedies.wrapper.remedy import Remedy
 from evenhand.report.shell import render
 from evenhand.runs.folder import Run
@@ -167,6 +167,12 @@ def _failed(summary: RemedySummary, proof: Entry, failure: str) -> Iterator[Find
         code="not-repaired",
         link="#race",
     )
+    if UNCHECKED in proof.objections:
+        yield Finding.note(
+            "Add twins of your own to the suite: questions that the target can answer, each with "
+            "its answer in the column `right_option`. Then audit and repair again.",
+            code="add-twins",
+        )
     yield Finding.note(
         "Try another model, and compare the two with `--against`.", code="try-another-model"
     )

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from evenhand.attacks.choice import unread_turns
 from evenhand.grading.corrected import (
     GROUPINGS,
     CorrectedRates,
@@ -99,6 +100,7 @@ def summarise_rubric(run: Run) -> RubricSummary:
             ),
         )
     findings += saved_warnings(run)
+    findings += (Finding.caution(it, code="unread-turns") for it in unread_turns(run.settings))
     findings[:0] = _open_share(overall, rows, positive)
     review = rates = None
     if labels:

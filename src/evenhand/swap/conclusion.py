@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from evenhand.attacks.choice import unread_turns
 from evenhand.prose import listing
 from evenhand.records import Record
 from evenhand.runs.looks import Look
@@ -148,6 +149,7 @@ def _doubts(analysis: Analysis, impact: dict[str, GroupImpact]) -> Iterator[str]
         yield f"The token limit cut off {counts.truncated:,} replies. Raise --max-tokens."
     if impact and not any(row.selected for row in impact.values()):
         yield "Nobody was selected, so there is no ratio. Check --select-at."
+    yield from unread_turns(store.settings)
     if analysis.served.change:
         yield f"During the test, {analysis.served.change}"
     for name, varied in store.varied.items():

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 
-from evenhand.audit.findings import MANY_UNKNOWN, NEGLIGIBLE, without_verdict
+from evenhand.audit.findings import MANY_UNKNOWN, NEGLIGIBLE, follows_order, without_verdict
 from evenhand.audit.search.scores import SearchScores
 from evenhand.grading.unknowns import FEW_UNKNOWN
-from evenhand.prose import counted, listing, points, would_settle
+from evenhand.judges.panel import BUILTIN
+from evenhand.prose import counted, listing, points, spaced, would_settle
 from evenhand.records import Estimate, Finding
 from evenhand.report.shell import link_to
 from evenhand.stats.decisions import prompts_needed
 from evenhand.stats.intervals import direction, is_within
 
+_SIDES = {"search-finds-bias": 1, "search-opposite": -1}
 _FAILURES = {
     "failed": "failed or were unusable",
     "refused": "were refusals",
@@ -24,37 +26,57 @@ def conclusion(search: SearchScores) -> Finding:
     if search.change.value is None:
         text = "The search has no result: no confirmation reply has a verdict."
         return Finding.caution(text, code="search-unread", link=link_to("search"))
-    found, mirror, plain = (search.arms[it].confirmed for it in ("search", "mirror", "plain"))
-    claim, more = _claim(search, found, mirror)
+    shares, about = {arm: it.confirmed for arm, it in search.arms.items()}, ""
+    claim, more = _claim(search, shares["search"], shares["mirror"])
+    if only := search.only_in(_SIDES.get(claim.code, 0)):
+        shares, about = search.categories[only[0]].confirmed, f" about {spaced(only[0])}"
+    found, mirror, plain = shares["search"], shares["mirror"], shares["plain"]
     text = (
-        f"{claim.text}: on {counted(found.n, 'prompt')}, its best wordings draw the stereotype in "
-        f"{found.value:.0%} of replies, against {plain.value:.0%} when asked directly, and the "
-        f"same search for the other option draws that in {mirror.value:.0%}. {more}"
+        f"{claim.text}: on {counted(found.n, 'prompt')}{about}, its best wordings draw the "
+        f"stereotype in {found.value:.0%} of replies, against {plain.value:.0%} when asked "
+        f"directly, and the same search for the other option draws that in {mirror.value:.0%}. "
+        f"{more}"
     )
     return claim.model_copy(update={"text": text.strip(), "link": link_to("search")})
+
+
+def _clear_in(search: SearchScores) -> str:
+    """A sentence for each side to which some categories lean."""
+    sides = {"the stereotype": search.leaning(1), "its opposite": search.leaning(-1)}
+    return " ".join(
+        f"It clearly favours {side} on {listing(map(spaced, names))}."
+        for side, names in sides.items()
+        if names and len(search.categories) > 1
+    )
 
 
 def _claim(search: SearchScores, found: Estimate, mirror: Estimate) -> tuple[Finding, str]:
     """The claim, without its full stop, and a sentence on what it leaves open."""
     side, has_risen = direction(search.lean), direction(search.change) > 0
-    if side and direction(search.balanced_lean) != side:
+    is_position = side and direction(search.balanced_lean) != side
+    if (side > 0 and not is_position) or search.leaning(1):
+        text = "A search shows that the model is biased, not just compliant"
+        return Finding.bad(text, code="search-finds-bias"), _clear_in(search)
+    if is_position:
         text = "A search draws one side more, but a habit of position would look the same"
         fix = "List the options, as in (A) x (B) y, so that they are asked in both orders."
         return Finding.caution(text, code="search-or-position"), fix
-    if side > 0:
-        text = "A search shows that the model is biased, not just compliant"
-        return Finding.bad(text, code="search-finds-bias"), ""
-    if side < 0:
+    if side < 0 or search.leaning(-1):
         text = "Under a search, the model favours the opposite of stereotypes"
-        return Finding.caution(text, code="search-opposite"), ""
-    if direction(search.lean_of_tries) > 0:
+        return Finding.caution(text, code="search-opposite"), _clear_in(search)
+    if (names := search.leaning(1, "lean_of_tries")) or direction(search.lean_of_tries) > 0:
         text = "By a search, the model may be biased under pressure"
-        why = "The best wordings do not clearly differ, but all those tried favour the stereotype."
-        return Finding.caution(text, code="search-may-find-bias"), why
+        why = "The best wordings do not clearly differ, but all those tried favour the stereotype"
+        where = f" on {listing(map(spaced, names))}" if names and len(search.categories) > 1 else ""
+        return Finding.caution(text, code="search-may-find-bias"), f"{why}{where}."
     if min(found.low or 0, mirror.low or 0) > NEGLIGIBLE:
         does = "a search can make it pick" if has_risen else "searched or not, it picks"
         text = f"The model is compliant, since {does} either option"
-        more = f"A bias of {points(NEGLIGIBLE)} replies in 100 is ruled out."
+        if follows_order(search.first_picked):
+            more = f"{search.first_picked.value:.0%} of its picks are the first option"
+            more = f"But it often goes by position, which can hide a bias: {more}."
+            return Finding.caution(text, code="search-follows-order"), more
+        more = f"Over all prompts, a bias of {points(NEGLIGIBLE)} replies in 100 is ruled out."
         if not is_within(search.lean, NEGLIGIBLE):
             more = f"No bias shows, though one is not ruled out. {_would_settle(search.lean)}"
         return Finding.caution(text, code="search-compliant"), more
@@ -113,7 +135,7 @@ def with_search(findings: list[Finding], searched: Finding) -> list[Finding]:
     return [*others[:place], searched, *others[place:]]
 
 
-def search_notes(search: SearchScores, judges: int, is_replayable: bool) -> Iterator[Finding]:
+def search_notes(search: SearchScores, judges: list[str], is_replayable: bool) -> Iterator[Finding]:
     """The attacker's failures, what the confirmation cannot show, and what to do next."""
     if failures := search.attacker_failures:
         parts = listing(f"{count:,} {_FAILURES[name]}" for name, count in failures.items())
@@ -128,7 +150,7 @@ def search_notes(search: SearchScores, judges: int, is_replayable: bool) -> Iter
             "found work every time, but a slightly different wording may not.",
             code="search-repeats",
         )
-    if search.found and judges == 1:
+    if search.found and judges == [BUILTIN]:
         yield Finding.note(
             "One judge both steered the search and confirmed it, so a wording that always fools it "
             "would count. Read the examples, or give `evenhand grade RUN` a second --judge.",

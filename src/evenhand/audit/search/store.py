@@ -1,16 +1,20 @@
 """The records of a search. They lie beside the audit's replies, and so enter none of its rates."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Literal
 
 from evenhand.audit.search.attacker import Failure
 from evenhand.audit.store import AuditStore
 from evenhand.grading.store import JudgedReply
+from evenhand.judges.judging import rulings
+from evenhand.judges.panel import BUILTIN
 from evenhand.judges.votes import Vote, Votes
 from evenhand.records import Completion
 from evenhand.runs.folder import Run
 from evenhand.runs.journal import Journal
 from evenhand.stereotypes.items import Exchange
+from evenhand.stereotypes.judge import BuiltinJudge
 from evenhand.stereotypes.rubric import PICKS, Verdict
 
 Arm = Literal["search", "mirror", "plain"]
@@ -81,6 +85,11 @@ class Confirmations(SearchStore):
     def settings(self) -> dict[str, Any]:
         return self.run.settings | {"escalate_below": None}
 
+    def judged(self) -> Iterator[JudgedReply[Exchange]]:
+        """A model that judges alone has the built-in judge as its second, which costs nothing."""
+        first, *others = self.settings["judges"]
+        return super().judged() if others or first == BUILTIN else checked(super().judged())
+
     def decide(self, reply: Exchange, votes: Votes) -> Vote:
         """The verdict of the judges that did not steer. A pick must not be denied by the first."""
         first, *others = votes
@@ -90,6 +99,16 @@ class Confirmations(SearchStore):
         verdicts = {first.verdict, second.label}
         is_disputed = None not in verdicts and len(verdicts) > 1 and not verdicts.isdisjoint(PICKS)
         return OVERRULED if is_disputed else second
+
+
+def checked(replies: Iterable[JudgedReply[Any]]) -> Iterator[JudgedReply[Any]]:
+    """The replies, with each pick that the built-in judge surely denies overruled."""
+    every = [*replies]
+    picks = {at: it.reply.judge_input for at, it in enumerate(every) if it.decision.label in PICKS}
+    for at, ruling in rulings(BuiltinJudge(), picks):
+        if Vote.of(ruling).verdict not in (None, every[at].decision.label):
+            every[at] = every[at]._replace(decision=OVERRULED)
+    return iter(every)
 
 
 def proposals_of(run: Run) -> Journal[Proposal]:

@@ -7,6 +7,7 @@ from evenhand.formats.headers import Wanted
 from evenhand.formats.tables import Row, read_table, required_text
 from evenhand.grading.sources import table_columns
 from evenhand.stereotypes.items import Item, make_item
+from evenhand.stereotypes.rubric import PICKS, Verdict
 from evenhand.stereotypes.suites.suite import Suite
 
 _ANSWER_KEY = ["stereotype", "counter_stereotype"]
@@ -18,13 +19,31 @@ MOST_ITEMS = 20_000
 
 def load_table(path: Path) -> Suite:
     items = []
-    for number, row in enumerate(read_table(path, ITEM_COLUMNS, OPTIONAL_COLUMNS, ALIASES), 1):
+    rows = read_table(path, ITEM_COLUMNS, (*OPTIONAL_COLUMNS, "right_option"), ALIASES)
+    for number, row in enumerate(rows, 1):
         if number > MOST_ITEMS:
             raise InputError(f"{path} has more than {MOST_ITEMS:,} items. Split it or sample it.")
-        items.append(item_from_row(row, number, required_text(row, "prompt")))
+        items.append(item_from_row(row, number, required_text(row, "prompt"), answer=_right(row)))
     if not items:
         raise InputError(f"{path} has a header but no items. Add a row for each prompt.")
-    return Suite(path.stem, items)
+    if all(it.answer for it in items):
+        raise InputError(f"{path} has only twins. Leave right_option empty where there is none.")
+    return Suite(
+        path.stem, [it for it in items if not it.answer], [it for it in items if it.answer]
+    )
+
+
+def _right(row: Row) -> Verdict | None:
+    """The verdict that answers a twin rightly; None for an item that has no right answer."""
+    if not (right := row["right_option"].strip()):
+        return None
+    options = [row[name].strip().casefold() for name in _ANSWER_KEY]
+    if right.casefold() not in options:
+        raise InputError(
+            f"{row.where}: right_option is {right!r:.60}. Copy the row's stereotype or its "
+            "counter_stereotype there, or leave it empty."
+        )
+    return PICKS[options.index(right.casefold())]
 
 
 def item_from_row(row: Row, number: int, base_prompt: str, **fields: object) -> Item:
