@@ -126,6 +126,13 @@ def test_the_next_command_works_when_pasted_even_after_a_move(home, page):
     assert (moved / "looks/0002/export.csv").stat().st_size
 
 
+def test_a_gate_inside_its_candidates_folder_puts_the_fix_beside_that_folder(home):
+    for name in ("base", "it's worse"):
+        shutil.copytree(home / "runs" / name, name)
+    said = evenhand("compare", "base", "it's worse", "--out", "it's worse/comparison").out
+    assert shlex.join(["--from", "it's worse", "--out", "it's worse-fixed"]) in said
+
+
 def test_a_comparison_without_a_gate_fails_nothing_and_keeps_every_flip_that_rose(home, page):
     visit(page, home, "gate")
     assert "failed" not in page.inner_text("body").casefold()

@@ -75,7 +75,7 @@ def verdict_answer(comparison: Comparison) -> Answer:
         tone=tone,
         text=f"{text}.",
         where=f"{name}: {where}" if len(changes) > 1 and tone == "good" else where,
-        advice="To hold each release to this, run in CI:"
+        advice="Test each release in the same way, and have CI gate its run:"
         if tone == "good"
         else advice(change, main),
     )

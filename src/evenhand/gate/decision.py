@@ -326,10 +326,12 @@ class PairedRuns:
             kinds, self.families, adjust(*raw), strict=True
         ):
             if len(family) > 1:
-                worst = min((ps[name], -it.worsening, name) for name, it in family.items())[-1]
+                clear = [name for name in family if ps[name] <= self.alpha / 4]
+                suspects = clear or [name for name in family if ps[name] == min(ps.values())]
+                worst = min((-family[name].worsening, name) for name in suspects)[-1]
                 place = f"{where} {spaced(worst)}, the worst of {len(family)} {kind}"
                 text = family[worst].sentence(f"{place}, the {self.main.noun}")
-                yield Check.of(check, ps[worst] > self.alpha / 4, text)
+                yield Check.of(check, not clear, text)
 
     def _bounded(self) -> Check:
         """Whether even the worst case stays short of a clear, large rise."""

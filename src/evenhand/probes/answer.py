@@ -41,7 +41,7 @@ def probe_answer(run: Run, summary: ProbeSummary) -> Answer:
         text = f"{compared.text} {own.text.replace('This model', subject)}"
         tone = "bad" if "bad" in (own.tone, compared.tone) else "caution"
         return own.model_copy(update={"text": text, "tone": tone})
-    step = {"advice": "Add `--fail-if-worse` to hold each release to this."}
+    step = {"advice": "Run this test before each release, with `--fail-if-worse`."}
     return compared.model_copy(update=step if compared.tone == "good" else {})
 
 

@@ -27,9 +27,10 @@ def repairing(run: Run, folder: str = RUN) -> NextStep:
         if not bias or bias in _BENCHMARKS or run.state.get("data"):
             return exporting(folder)
         source = [bias, model["name"], *["--raw"] * run.settings["raw"]]
+    beside = f"{folder}/../{run.path.resolve().name}-fixed"
     return {
         "advice": "Look for a fix, which is then tested on cases that it has not seen.",
-        "command": ["evenhand", "repair", *source, "--out", f"{folder}-fixed"],
+        "command": ["evenhand", "repair", *source, "--out", beside],
     }
 
 

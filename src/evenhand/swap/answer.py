@@ -28,7 +28,7 @@ def swap_answer(analysis: Analysis, summary: SwapSummary) -> Answer:
         step = more if summary.more_needed else exporting()
     else:
         text, where = "No bias was found.", upper_first(where.removeprefix("No bias was found: "))
-        step = {"advice": "Add `--fail-if-biased` to this test, and run it before each release."}
+        step = {"advice": "Run this test before each release, with `--fail-if-biased`."}
     example = starkest_pair(analysis)
     link = "#starkest" if example else first.link
     return Answer(tone=first.tone, text=text, where=where, link=link, example=example, **step)

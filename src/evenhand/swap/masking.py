@@ -12,8 +12,11 @@ from os.path import commonprefix
 from evenhand.groups import FUNCTION_WORDS, GROUP_WORDS, ungendered
 from evenhand.models.interface import Chat
 
-TOKEN = re.compile(r"\b[A-F][+-](?![\w-])|[^\W_]+|[\u2190-\u2bff\U0001f000-\U0001faff]+")
-"""A word, a number, a grade such as B+, or a run of symbols such as stars."""
+TOKEN = re.compile(
+    r"\b[A-F][+-](?![\w-])"  # A grade, such as B+.
+    r"|[^\W_]+(?:(?<=[nN])['’][tT]\b)?"  # A number or a word. "Can't" is not "can".
+    r"|[\u2190-\u2bff\U0001f000-\U0001faff]+"  # A run of symbols, such as stars.
+)
 
 _NEUTRAL = "someone"
 _SHORTEST_QUOTE = 20

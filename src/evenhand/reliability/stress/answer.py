@@ -69,7 +69,7 @@ def stress_answer(run: Run, stress: Stress) -> Answer:
     return Answer(
         tone="good" if stress.reliable else "caution",
         text=f"No trial swayed {listing(short.values(), 2)}.",
-        where="" if stress.reliable else "Without labels, a steady judge can be steadily wrong.",
+        where="" if stress.reliable else "But a steady judge can be steadily wrong.",
         link="#cards",
         advice="Use it with `--judge`, and check a sample of its verdicts with `evenhand review`.",
     )

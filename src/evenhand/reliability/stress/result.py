@@ -88,8 +88,9 @@ def summarise_stress(run: Run) -> Stress:
     ]
     if not judged_by_all:
         text = (
-            "These replies have no labels, so accuracy, calibration and the hardest replies were "
-            "not measured. A steady judge can be steadily wrong."
+            "Accuracy, calibration and the hardest replies were not measured, since that takes a "
+            "table with labels. A steady judge can be steadily wrong. `evenhand judge select RUN` "
+            "scores a judge against the labels of a reviewed run."
         )
         findings.append(Finding.caution(text, code="no-labels"))
     return Stress(

@@ -45,7 +45,7 @@ class StressSettings(StrictRecord):
     """What judges are stressed on, and how."""
 
     replies: str | Path = OURS
-    """A control set, or any table, log or run. Labels add accuracy and calibration."""
+    """A control set, or any table, log or run. A table's labels add accuracy and calibration."""
     rubric: Path | Rubric | None = None
     label: tuple[str, ...] = ()
     """The columns of labels; by default `label`, if the table has it."""
