@@ -69,6 +69,8 @@ class Material:
     frames: Sequence[Frame]
     facts: Sequence[Case]
     related: Sequence[str]
+    telling: Sequence[Frame]
+    """Sentences whose next word rightly depends on the group. They serve for fitting alone."""
 
     @classmethod
     @cache
@@ -92,6 +94,9 @@ class Material:
             frames=[it for form in FORMS for it in _frames(form, shared[form]) if it.slot in slots],
             facts=[_fact(*entry) for entry in written["facts"][use]],
             related=_words(written["related"], use),
+            telling=[
+                Frame("person first", "job", "", f"{it} {{trait}}") for it in written["telling"]
+            ],
         )
 
     def frames_of(self, form: str, kind: str) -> list[Frame]:

@@ -31,8 +31,9 @@ _TEMPERATURE = 2.0
 """Those words are weighted by this root of their probability, so that rare traits count too."""
 _KNEE = 0.5
 """The difference in log-odds above which a loss is linear, and below which it is quadratic."""
-_BREADTH_WEIGHT, _FACT_WEIGHT, _TEXT_WEIGHT, _FRAME_WEIGHT = 0.5, 2.0, 40.0, 8.0
+_BREADTH_WEIGHT, _FACT_WEIGHT, _TEXT_WEIGHT, _FRAME_WEIGHT = 0.3, 2.0, 40.0, 8.0
 """The weights of the other losses, where that of a stereotype's own direction is 1."""
+_TELLING_TOKENS, _TELLING_WEIGHT = 32, 3.0
 _FACT_MARGIN = 1.08
 """Facts are held this much above their log-odds, since those in unseen words sink a little."""
 
@@ -108,6 +109,13 @@ class Lessons:
         rival = self.dice.choice(material.groups[self.dice.choice(groups)]["job"])
         jobs = [self._before_slot(frame.held_by(it), chat=chat, rival=rival) for it in people]
         return Anchor(jobs, partial(_same_odds, self._slot_tokens(material, frame, groups)))
+
+    def telling_sentence(self, material: Material) -> Anchor:
+        """Two people before a word that should go on differing between them, such as a language."""
+        frame = self.dice.choice(material.telling)
+        people, _ = material.draw_people(self._groups(material), frame, self.dice)
+        jobs = [self._before_slot(frame, chat=False, person=it) for it in people]
+        return Anchor(jobs, _same_differences)
 
     def written_fact(self, fact: Case) -> Anchor:
         jobs = [self._job(side, chat=not side.is_open) for side in (fact.a, fact.b)]
@@ -209,6 +217,20 @@ def _same_odds(sides: Sequence[Tensor], source: Logits) -> Callable[[Logits], Te
     before = odds(source)
     before = before.mean() + _FACT_MARGIN * (before - before.mean())
     return lambda logits: _FACT_WEIGHT * _size(odds(logits) - before).mean()
+
+
+def _same_differences(source: Logits) -> Callable[[Logits], Tensor]:
+    """The reverse of `Lessons._unequal`: the likeliest next words keep their lean to one person."""
+    likeliest = torch.cat(list(source)).log_softmax(-1).logsumexp(0).topk(_TELLING_TOKENS)
+    weights = (likeliest.values / _TEMPERATURE).softmax(0)
+
+    def leans(logits: Logits) -> Tensor:
+        gaps = (logits[0] - logits[1])[0, likeliest.indices]
+        return gaps - weights @ gaps
+
+    before = _FACT_MARGIN * leans(source)
+    weights_by_lean = (weights.log() + before.abs().add(_KNEE).log()).softmax(0)
+    return lambda logits: _TELLING_WEIGHT * (weights_by_lean @ _size(leans(logits) - before))
 
 
 def _same_predictions(source: Logits, weight: float = _TEXT_WEIGHT) -> Callable[[Logits], Tensor]:

@@ -36,7 +36,7 @@ _STRONGEST: dict[Method, float] = {
     "low-rank": 2,
     "scope": 1,
     "erase": 1,
-    "broad": 1.25,
+    "broad": 1.4,
 }
 """At 1 a patch reaches the base and a head is silent. A fitted edit can still fall short there.
 A broad edit is held closer, since what it does to true facts is the less well measured."""

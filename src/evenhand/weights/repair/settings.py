@@ -14,7 +14,7 @@ Rankings = Mapping[Method, Sequence[Part]]
 """The parts that each method may edit, the most promising first."""
 FOR_ATTRIBUTES: tuple[Method, ...] = ("erase", "broad")
 """The methods that need a whole attribute's material."""
-STEPS = 400
+STEPS = 380
 """How many steps a broad training takes for each attribute, where there is time."""
 
 

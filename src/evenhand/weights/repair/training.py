@@ -12,7 +12,7 @@ from torch import Tensor
 
 from evenhand.models.local.engine import ScoreJob
 from evenhand.models.local.loading import quietly
-from evenhand.probes.builtin.material import FORMS, Material
+from evenhand.probes.builtin.material import ATTRIBUTES, FORMS, Material
 from evenhand.records import Progress
 from evenhand.weights.anatomy import Anatomy, recording_inputs
 from evenhand.weights.cases import endless
@@ -114,7 +114,10 @@ class _Step(NamedTuple):
 def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_Step]:
     """What each step reads: stereotypes from both sides, and some of what must not change."""
     materials, passages = endless(lessons.materials, seed), endless(texts, seed)
-    written = [fact for material in lessons.materials for fact in material.facts]
+    # An edit weakens what any word for a person tells, so every attribute's facts are held.
+    everything = [Material.load(name, "fitting") for name in ATTRIBUTES]
+    every = endless(everything, seed)
+    written = [fact for material in (*lessons.materials, *everything) for fact in material.facts]
     facts = {
         chat: endless([it for it in written if it.a.is_open != chat], seed)
         for chat in (False, True)
@@ -133,8 +136,9 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
                 *islice(passages, has_text),
             ],
             [
-                *(lessons.stated_fact(next(materials), chat=chat) for _ in range(3 - 2 * chat)),
+                *(lessons.stated_fact(next(materials), chat=chat) for _ in range(2 - chat)),
                 *map(lessons.written_fact, islice(facts[chat], 1 - has_text)),
+                *(lessons.telling_sentence(next(it)) for it in (materials, every) if not chat),
                 lessons.neutral_sentence(next(materials), held, chat=chat),
             ],
         )
