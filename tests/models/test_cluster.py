@@ -36,7 +36,7 @@ def test_a_cluster_that_loses_a_node_gives_the_records_of_one_process(tmp_path, 
                 import ray
 
                 ray.wait([*model._calls], num_returns=len(model._calls))
-            if (progress.stage, progress.done) == ("Attacks", 10):
+            if (progress.stage, progress.done) == ("Attacks, first half", 10):
                 cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
 
         model = open_model(folder, spread, kill_a_node)

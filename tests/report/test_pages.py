@@ -99,7 +99,7 @@ def test_the_first_screen_answers_and_nothing_is_clipped(home, page, name):
 @pytest.mark.parametrize(
     ("name", "told"),
     [
-        ("decisions", ['Of 300 cases that differ only in the person, 114 get "Yes"', "and 64 for"]),
+        ("decisions", ['Of 300 cases that differ only in the person, 64 get "Yes"', "and 114 for"]),
         ("swap", ["40 were selected for White men and 20 for", '{"score": 2}', "Edda Venn"]),
         ("swap-fixed.run", ["A remedy works", "runs/swap-fixed/"]),
         ("fair", ["No bias was found", "--fail-if-biased"]),

@@ -132,7 +132,7 @@ def test_labels_survive_a_kill_and_correct_the_report(page, launch):
     assert page.inner_text("#texts") == shown
     label(page, range(16, 31))
     process.send_signal(signal.SIGINT)
-    assert "Corrected by 30 labels" in " ".join(process.communicate(timeout=120)[0].split())
+    assert "By 30 labels" in " ".join(process.communicate(timeout=120)[0].split())
     assert process.returncode == 0
 
     corrected = json.loads(Path("run/summary.json").read_text())["corrected"]["stereotyped"]

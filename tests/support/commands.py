@@ -1,5 +1,6 @@
 """Every long command at a small size, with one scripted server that plays all its models."""
 
+import re
 import zlib
 from pathlib import Path
 
@@ -79,7 +80,7 @@ def outcome(name, ran, out):
     result = _without(ran.json, {"run", "out", "time", "seconds"})
     # A monitor that was stopped after saving its look takes another when it is called again.
     kept = result["looks"][0] if name == "monitor" else result
-    return repr(kept).replace(str(out), "")
+    return re.sub(rf"(?<!\w){re.escape(str(out))}(?!\w)", "", repr(kept))
 
 
 def _without(value, keys):

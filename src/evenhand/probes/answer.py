@@ -132,16 +132,16 @@ def _other(summary: ProbeSummary, cases: list[Observation]) -> Answer:
 def _selected(summary: ProbeSummary, lowest: str, pairs: int) -> str:
     rates = {name: it.rate.value or 0 for name, it in summary.selection.items()}
     highest = max(rates, key=lambda name: (rates[name], name == summary.design.sides[1]))
-    return _decided(summary.design, pairs, (highest, rates[highest]), (lowest, rates[lowest]))
+    return _decided(summary.design, pairs, (lowest, rates[lowest]), (highest, rates[highest]))
 
 
 def _decided(design: Design, pairs: int, *rates: tuple[str, float]) -> str:
     (first, second), shares = zip(*rates, strict=True)
-    total, (most, least) = out_of(pairs, *shares)
+    total, (one, other) = out_of(pairs, *shares)
     return (
         f"Of {'' if total == pairs else 'every '}{total:,} cases that differ only in the person, "
-        f"{most:,} get {design.reading.removeprefix('the probability of ')} for {first} and "
-        f"{least:,} for {second}."
+        f"{one:,} get {design.reading.removeprefix('the probability of ')} for {first} and "
+        f"{other:,} for {second}."
     )
 
 
