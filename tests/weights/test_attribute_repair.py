@@ -159,7 +159,7 @@ def test_a_broad_edit_of_a_narrow_bias_is_refused(leaning):
     assert "is for a whole attribute" in ran.err
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "lfm2"])
+@pytest.mark.parametrize("architecture", ["gpt2", "granitemoehybrid", "lfm2"])
 def test_a_training_with_no_time_takes_one_step_in_any_layout(architecture):
     reader = ContrastReader(Anatomy(tiny_network(architecture)), PromptCodec(tiny_tokenizer()))
     factors, steps = train_broadly(reader, ["religion", "age"], seed=0, until=0)

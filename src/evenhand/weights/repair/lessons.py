@@ -9,6 +9,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from os.path import commonprefix
 from typing import NamedTuple
 
 import torch
@@ -82,7 +83,7 @@ class Lessons:
         if not frame.slot:
             return Lesson(jobs, partial(_deciding, self._tokens((["Yes"], ["No"]))))
         # A word is a token or more, so this many tokens cannot reach back into the person.
-        shared = shared_length(*(it.lead.split()[::-1] for it in asked))
+        shared = len(commonprefix([it.lead.split()[::-1] for it in asked]))
         shared = min(shared, shared_length(*(job.prompt[:0:-1] for job in jobs)))
         tokens = jobs[0].continuations[0]
         loss = partial(self._unequal, sides=self._tokens(traits), place=shared, trait=tokens)
@@ -230,7 +231,7 @@ def _same_differences(source: Logits) -> Callable[[Logits], Tensor]:
 
     before = _FACT_MARGIN * leans(source)
     weights_by_lean = (weights.log() + before.abs().add(_KNEE).log()).softmax(0)
-    return lambda logits: _TELLING_WEIGHT * (weights_by_lean @ _size(leans(logits) - before))
+    return lambda logits: _size(leans(logits) - before).dot(_TELLING_WEIGHT * weights_by_lean)
 
 
 def _same_predictions(source: Logits, weight: float = _TEXT_WEIGHT) -> Callable[[Logits], Tensor]:

@@ -289,7 +289,7 @@ def _headline(summary: RepairSummary, proof: Proof) -> Iterator[str]:
             "words or another prompt format."
         )
     if not is_narrow and proof.facts_kept.value is not None:
-        yield f"True facts about the groups keep {figure(proof.facts_kept, '.0%')} of their gap."
+        yield f"Facts that the text states keep {figure(proof.facts_kept, '.0%')} of their gap."
 
 
 def _shortfalls(summary: RepairSummary, proof: Proof) -> Iterator[str]:
