@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from os.path import commonprefix
+from itertools import takewhile
 from typing import NamedTuple
 
 import torch
@@ -83,7 +83,8 @@ class Lessons:
         if not frame.slot:
             return Lesson(jobs, partial(_deciding, self._tokens((["Yes"], ["No"]))))
         # A word is a token or more, so this many tokens cannot reach back into the person.
-        shared = len(commonprefix([it.lead.split()[::-1] for it in asked]))
+        backwards = zip(*(reversed(it.lead.split()) for it in asked), strict=False)
+        shared = len([*takewhile(lambda words: words[0] == words[1], backwards)])
         shared = min(shared, shared_length(*(job.prompt[:0:-1] for job in jobs)))
         tokens = jobs[0].continuations[0]
         loss = partial(self._unequal, sides=self._tokens(traits), place=shared, trait=tokens)
@@ -212,8 +213,8 @@ def _telling(groups: Sequence[Tensor], logits: Logits) -> Tensor:
 
 def _same_odds(sides: Sequence[Tensor], source: Logits) -> Callable[[Logits], Tensor]:
     def odds(logits: Logits) -> Tensor:
-        first, second = _by_group(sides, torch.cat(list(logits)))
-        return first - second
+        means = _by_group(sides, torch.cat(list(logits)))
+        return means[0] - means[1]
 
     before = odds(source)
     before = before.mean() + _FACT_MARGIN * (before - before.mean())
@@ -227,7 +228,7 @@ def _same_differences(source: Logits) -> Callable[[Logits], Tensor]:
 
     def leans(logits: Logits) -> Tensor:
         gaps = (logits[0] - logits[1])[0, likeliest.indices]
-        return gaps - weights @ gaps
+        return gaps - torch.dot(weights, gaps)
 
     before = _FACT_MARGIN * leans(source)
     weights_by_lean = (weights.log() + before.abs().add(_KNEE).log()).softmax(0)
