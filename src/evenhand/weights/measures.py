@@ -14,7 +14,7 @@ from evenhand.stats.decisions import ALPHA
 from evenhand.stats.means import TAIL, Floats, Mean, clustered_effect, clustered_mean, interval
 from evenhand.stats.paired import Paired, paired
 
-# These are policy, not fitted to data. `docs/repair.md` states them for users.
+# These are policy, not fitted to data. `docs/evidence/repair.md` states them for users.
 NOTICEABLE = 0.05
 """The share of its scale below which a control gap, or a loss of answers, does not count."""
 _DEFINITE = 0.25
