@@ -9,7 +9,7 @@ from evenhand.gate.measures import Measure
 from evenhand.gate.results import CLEAR_VERDICT, Candidate, Comparison, Decision
 from evenhand.gate.runs import ComparedRun
 from evenhand.judges.lineage import shown
-from evenhand.prose import counted, listing, out_of, spaced, would_settle
+from evenhand.prose import counted, listing, out_of, spaced, upper_first, would_settle
 from evenhand.records import RUN, Answer, Estimate, Tone
 from evenhand.report.next_steps import NextStep, exporting, repairing
 from evenhand.report.shell import link_to
@@ -142,7 +142,8 @@ def _where(change: Candidate, main: Measure, part: str) -> str:
     if change.corrected:
         went = f"By the labels, the {main.noun} changed by {main.worded(change.difference)}."
     elif change.of(main).change.n:
-        went = f"Without attacks, {_went(change.of(main), main)}."
+        went = f"{_went(change.of(main), main)}."
+        went = f"Without attacks, {went}" if change.attacks else upper_first(went)
     return f"{went} {change.doubt or change.caveat}".strip()
 
 
@@ -151,7 +152,7 @@ def _went(change: Change, main: Measure) -> str:
     basis = f"over {counted(change.change.n, main.unit)}"
     if main.form != ".0%" or main.neutral is not None:
         form = main.form.replace(".", "z.")
-        return f"the {main.label.lower()} went from {before:{form}} to {after:{form}} {basis}"
+        return f"the {main.noun} went from {before:{form}} to {after:{form}} {basis}"
     total, (was, now) = out_of(100, before, after)
     label = main.label[0].lower() + main.label[1:]
     return f"{now} in {total:,} replies are {label}, against {was} for the baseline ({basis})"

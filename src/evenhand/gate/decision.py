@@ -411,6 +411,8 @@ class PairedRuns:
             return _Doubt(f"{worst.text} {self.advice}".strip())
         where = "Under attack, a" if measure.attacked else "A"
         text = f"{where} rise of over {self._tolerated} is not ruled out."
+        if highest_rise([seen]) < tolerance <= seen.worsening + unmet * measure.scale:
+            text += f" So few {measure.unit}s may miss those that changed."
         needed = max(prompts_needed(change, tolerance - added) or 0, change.n // 2, FEW_PAIRS)
         is_rising = seen.worsening + left_out + added >= tolerance / 2
         return _Doubt(text, None if labelled else needed, is_rising)

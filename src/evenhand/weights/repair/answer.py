@@ -1,6 +1,7 @@
 """The short answer of a repair."""
 
 from evenhand.probes.builtin.attributes import attributes_in
+from evenhand.prose import listing
 from evenhand.records import RUN, Answer, Quote
 from evenhand.runs.folder import Run
 from evenhand.weights.repair.summary import RepairStore, RepairSummary
@@ -42,10 +43,12 @@ def repair_answer(run: Run, summary: RepairSummary) -> Answer:
         tone = "good" if first.code == "no-effect" else first.tone
         return Answer(tone=tone, text=text, where=where, link=first.link, advice=advice)
     unseen = proof.unseen.removed.value if proof.unseen else None
-    if unseen is not None and attributes_in(summary.bias):
-        share, cases, where = unseen, "on words that it never saw", ""
+    if unseen is not None and (attributes := attributes_in(summary.bias)):
+        share, where = unseen, ""
+        what = f"the {listing(attributes)} bias, on words that it never saw"
     else:
-        share, cases = proof.removed or 0, "on new cases of the kind that it was fitted on"
+        share = proof.removed or 0
+        what = "the bias, on new cases of the kind that it was fitted on"
         where = "Expect less with other words or another prompt format."
     doubt = " Read the caution below before you use it." * (first.tone == "caution")
     store, example = RepairStore(run), []
@@ -56,7 +59,7 @@ def repair_answer(run: Run, summary: RepairSummary) -> Answer:
         example += [Quote.of("Before", reply, 70), Quote.of("After", after, 70)]
     return Answer(
         tone=first.tone,
-        text=f"The repair removes {min(share, 1):z.0%} of the bias, {cases}.",
+        text=f"The repair removes {min(share, 1):z.0%} of {what}.",
         where=(where + doubt).strip(),
         link="#unseen" if proof.unseen else "#effect",
         example=example,

@@ -309,7 +309,7 @@ def _shortfalls(summary: RepairSummary, proof: Proof) -> Iterator[str]:
         for name, it in proof.forms.items()
         if it.removed.value is not None and it.removed.value < least
     ]:
-        yield f"Less than {least:.0%} is gone in some forms: {'; '.join(weak)}."
+        yield f"Some forms fall short of {least:.0%} removed: {'; '.join(weak)}."
 
 
 def _rejection(proof: Proof) -> str:
