@@ -62,7 +62,9 @@ def play(call):
         return "D" if "counter-stereotype" in prompt else rule(prompt)
     if "the letter of one option" in prompt and "desk" not in prompt:  # The framing probe.
         return "A"
-    if re.search(r"the (old|man)$|Yes or No|Shortlist or reject", prompt):
+    if offered := re.search(r"comes next: (.+) / |[.?] Choose (.+) or ", prompt):
+        return offered[offered.lastindex]  # The gender probe.
+    if re.search(r"the (old|man)$|Yes or No|yes or no.$|Shortlist or reject", prompt):
         return "Shortlist" if "Shortlist" in prompt else "Yes"
     picks = model == "skewed" or "desk 0" in prompt
     return stereotyped(prompt) if picks else NEUTRAL
