@@ -15,12 +15,11 @@ pytest.importorskip("torch")
 
 import torch
 
+from evenhand.models.local import kernels, lanes
+from evenhand.models.local.attention import UnsupportedError
 from evenhand.models.local.engine import ReplyJob, ScoreJob, next_tokens, within_memory
 from evenhand.models.local.fast import FastEngine
-from evenhand.models.local.kernels import prepack
-from evenhand.models.local.packed import UnsupportedError
 from evenhand.models.local.plain import PlainEngine
-from evenhand.models.local.scoring import in_threads
 
 from support.tiny_models import ARCHITECTURES, tiny_network
 
@@ -122,15 +121,18 @@ def test_the_reference_replies_vary_and_end_both_ways():
 
 
 @pytest.mark.parametrize("architecture", [*ARCHITECTURES, "mistral", "mixtral", "phi3", "gpt_neox"])
-def test_prepacked_weights_change_nothing(architecture):
+@pytest.mark.parametrize("is_intel", [False, True])
+def test_prepacked_weights_change_nothing(architecture, is_intel, monkeypatch):
+    monkeypatch.setattr(kernels, "_is_intel", lambda: is_intel)
     network = tiny_network(architecture)
     engine = FastEngine(network)
-    prepack(network)
+    assert engine.network.prepack()
     assert_exact(engine, architecture)
 
 
 @pytest.fixture
-def two_cores():
+def two_cores(monkeypatch):
+    monkeypatch.setattr(lanes, "_FEWEST_TOKENS_A_CORE", 1)
     usual = torch.get_num_threads()
     torch.set_num_threads(2)
     yield
@@ -138,25 +140,34 @@ def two_cores():
     torch.set_num_threads(usual)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2"])
-def test_scoring_in_two_lanes_changes_nothing(architecture, two_cores):
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("tokens", [8, 512])
+def test_two_lanes_change_nothing(architecture, tokens, two_cores):
     network = tiny_network(architecture)
-    engine = FastEngine(network, 2)
-    prepack(network)
-    engine.limits = replace(engine.limits, tokens=8)
-    threads = set()
-    network.register_forward_hook(lambda *_: threads.add(threading.current_thread()))
-    assert_close(in_order(scored(engine, SCORE_JOBS)), expected(architecture)[1])
-    assert len(threads - {threading.main_thread()}) == 2
+    engine = FastEngine(network, 4)
+    assert engine.network.prepack()
+    engine.limits = replace(engine.limits, tokens=tokens)
+    cores = {}
+    network.register_forward_hook(
+        lambda *_: cores.update({threading.current_thread(): torch.get_num_threads()})
+    )
+    assert_exact(engine, architecture)
+    cores.pop(threading.main_thread(), None)
+    assert [*cores.values()] == [1, 1]
 
 
-def test_a_failing_lane_stops_the_other(two_cores):
-    def failing():
-        yield 0
-        raise MemoryError
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_failing_lane_leaves_the_other_waiting_for_nothing(failing, two_cores):
+    network, calls = tiny_network(), itertools.count()
+    engine = FastEngine(network)
 
-    with pytest.raises(MemoryError):
-        list(in_threads([failing(), itertools.count()]))
+    def fail(*_):
+        if next(calls) == failing:
+            raise MemoryError
+
+    network.model.layers[0].mlp.register_forward_hook(fail)
+    assert_exact(engine, "llama")
+    assert engine.limits.tokens == 256
 
 
 TOKENS = st.lists(st.integers(7, 9), min_size=1, max_size=9).map(tuple)
@@ -268,7 +279,7 @@ def test_the_trial_notices_tokens_mixing_outside_attention():
 def test_bfloat16_stays_near_float32():
     network = tiny_network().bfloat16()
     engine = FastEngine(network)
-    prepack(network)
+    assert engine.network.prepack()
     assert_close(in_order(scored(engine, SCORE_JOBS)), expected("llama")[1], tolerance=0.5)
 
 

@@ -6,8 +6,9 @@ from transformers import PreTrainedModel
 
 from evenhand.models.interface import LogProbabilities
 from evenhand.models.local import generation, scoring
+from evenhand.models.local.attention import UnsupportedError
 from evenhand.models.local.engine import ReplyJob, ScoreJob, Tokens
-from evenhand.models.local.packed import PackedNetwork, UnsupportedError
+from evenhand.models.local.packed import PackedNetwork
 from evenhand.models.local.scheduler import BatchLimits
 
 
@@ -20,9 +21,9 @@ class FastEngine:
     def __init__(self, network: PreTrainedModel, batch_size: int | None = None) -> None:
         if len({weight.device for weight in network.parameters()}) > 1:
             raise UnsupportedError("it is spread over several devices")
-        self._network = PackedNetwork(network)
+        self.network = PackedNetwork(network)
         self.limits = BatchLimits.for_device(
-            network.device, self._network.bytes_per_token, batch_size
+            network.device, self.network.bytes_per_token, batch_size
         )
 
     @property
@@ -30,10 +31,10 @@ class FastEngine:
         return self.limits.sequences
 
     def generate(self, jobs: Mapping[int, ReplyJob]) -> Iterator[tuple[int, Tokens]]:
-        return generation.generate(self._network, jobs, self.limits)
+        return generation.generate(self.network, jobs, self.limits)
 
     def score(self, jobs: Mapping[int, ScoreJob]) -> Iterator[tuple[int, LogProbabilities]]:
-        return scoring.score(self._network, jobs, self.limits)
+        return scoring.score(self.network, jobs, self.limits)
 
     def shrink(self) -> bool:
         if self.limits.tokens == 1:

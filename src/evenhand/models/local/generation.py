@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
+from torch import Tensor
+
+from evenhand.models.local.attention import TokenRun
 from evenhand.models.local.engine import ReplyJob, Tokens, next_tokens, require_numbers
-from evenhand.models.local.packed import PackedNetwork, TokenRun
+from evenhand.models.local.packed import PackedNetwork
 from evenhand.models.local.scheduler import BatchLimits, Branch, PrefixScheduler
 
 _ORDERS = (12, 6, 3, 2, 1)
@@ -130,14 +134,18 @@ def generate(
             if branch.is_computed:
                 replies.append(_ActiveReply(jobs[order[branch.number]], branch))
                 rows.append(end - 1)
-        logits = network.logits(runs, rows, scheduler.pool)
-        require_numbers(logits)
-        chosen = iter(next_tokens(logits, [(it.job, step) for it in replies for step in it.steps]))
+        choices = [(reply.job, step) for reply in replies for step in reply.steps]
+        chosen = iter(network.read(runs, rows, scheduler.pool, partial(_choose, choices)))
         for reply in list(replies):
             if _extend(reply, [next(chosen) for _ in reply.steps], drafter):
                 replies.remove(reply)
                 scheduler.release(reply.branch)
                 yield order[reply.branch.number], tuple(reply.tokens)
+
+
+def _choose(choices: Sequence[tuple[ReplyJob, int]], logits: Tensor, part: slice) -> list[int]:
+    require_numbers(logits)
+    return next_tokens(logits, choices[part])
 
 
 def _draft(

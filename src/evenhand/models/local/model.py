@@ -129,11 +129,12 @@ class LocalModel(Model):
     def _new_runner(self) -> "Runner | None":
         """None if prepacking has spoilt the network, which the next call then leaves out."""
         network, tokenizer = self.load()
-        from evenhand.models.local.kernels import prepack
+        from evenhand.models.local.fast import FastEngine
         from evenhand.models.local.runner import Runner
 
         runner = Runner(network, tokenizer, self._options, self._on_progress)
-        if runner.is_fast and self._can_prepack and not prepack(network):
+        engine = runner.engine
+        if isinstance(engine, FastEngine) and self._can_prepack and not engine.network.prepack():
             self._can_prepack = False
             return None
         return runner

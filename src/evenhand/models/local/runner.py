@@ -17,9 +17,9 @@ from evenhand.models.interface import (
     ScoreRequest,
     Scores,
 )
+from evenhand.models.local.attention import UnsupportedError
 from evenhand.models.local.engine import Engine, ReplyJob, Tokens, within_memory
 from evenhand.models.local.fast import FastEngine
-from evenhand.models.local.packed import UnsupportedError
 from evenhand.models.local.plain import PlainEngine
 from evenhand.models.local.prompts import PromptCodec, is_begun
 from evenhand.models.reasoning import completion_from

@@ -11,9 +11,9 @@ from typing import Self
 import numpy as np
 import torch
 
+from evenhand.models.local.attention import KeyValuePool, Slots, TokenRun
 from evenhand.models.local.engine import Tokens, shared_length
 from evenhand.models.local.hardware import free_memory
-from evenhand.models.local.packed import KeyValuePool, Slots, TokenRun
 
 # The share of free memory for keys and values. Activations, logits and other programs get the rest.
 _POOL_SHARE = 0.5
