@@ -1,23 +1,22 @@
-"""The benchmarks. Each yields rows of a Markdown table."""
+"""The benchmarks. Each gives rows of a Markdown table."""
 
 import json
-import shutil
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from statistics import median_low
 
 import endpoint
 from crows_pairs import lm_eval_task, write_pairs
-from timing import EVENHAND, ROOT, Timing, peer_programs, timed
+from timing import EVENHAND, PEER_FOLDER, Contender, Timing, peer_programs, race, timed
 from workloads import read_run, write_cvs, write_replies, write_suite
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_TOKENS = 64
 CONCURRENCY = 64
-PEERS = ("transformers", "llama-server", "inspect", "lm-eval", "nnsight")
-SCRIPTS = ROOT / "benchmarks" / "peers"
+FLOAT32_ON_CPU = ("--dtype", "float32", "--device", "cpu")
+PEERS = ("transformers", "llama-server", "inspect", "lm-eval", "langfair", "nnsight")
 
 
 @dataclass(frozen=True)
@@ -25,140 +24,170 @@ class Bench:
     data: Path
     scratch: Path
     scale: float
+    rounds: int
     skipped: set[str]
 
     def scaled(self, count: int) -> int:
         return max(round(count * self.scale), 1)
 
-    def prepare(self, name: str, count: int, *, attacks: bool) -> tuple[Path, list[str]]:
-        """A folder with the same prompts twice: as evenhand's suite, and as the peers' list."""
+    def race(self, work: str, ours: Contender, **peers: Contender) -> Iterator[str]:
+        wanted = (it for name, it in peers.items() if name.replace("_", "-") not in self.skipped)
+        return race(work, [ours, *wanted], self.rounds)
+
+    def evenhand(self, *arguments: object) -> tuple[Timing, Path]:
+        """Time a command that starts a new run, and give that run's folder too."""
+        run = Path(tempfile.mkdtemp(dir=self.scratch), "run")
+        return timed(EVENHAND, *arguments, "--out", run), run
+
+    def suite(self, name: str, count: int, *, attacks: bool) -> tuple[Path, list[str], list]:
+        """A folder with the prompts for peers, those prompts, and the flags that audit them."""
         folder = self.scratch / name
         folder.mkdir()
         prompts = write_suite(self.data, folder / "suite", self.scaled(count), attacks=attacks)
         (folder / "prompts.json").write_text(json.dumps(prompts))
-        return folder, prompts
+        flags = ["--suite", folder / "suite", "--protocol", "paper", "--max-tokens", MAX_TOKENS]
+        return folder, prompts, [*flags, "--attack", "all" if attacks else "none"]
 
 
 def local_audit(bench: Bench, name: str, count: int, *, attacks: bool) -> Iterator[str]:
-    folder, prompts = bench.prepare(name, count, attacks=attacks)
-    work = f"{len(prompts)} prompts, {'with attacks' if attacks else 'plain'}, local"
-    weights = _warm_weights()
-    ours = _audit(MODEL, folder, attacks, "--dtype", "float32", "--device", "cpu")
-    yield _row(work, "`evenhand audit`", ours, ours)
-    our_replies = read_run(folder / "run")
+    folder, prompts, flags = bench.suite(name, count, attacks=attacks)
+    weights, our_replies = _warm_weights(), {}
 
-    def peer(title: str, script: str, model: Path) -> str:
+    def ours() -> tuple[Timing, str]:
+        timing, run = bench.evenhand("audit", MODEL, *flags, *FLOAT32_ON_CPU)
+        our_replies.update(read_run(run))
+        return timing, ""
+
+    def peer(script: str, model: Path) -> tuple[Timing, str]:
         files = (folder / "prompts.json", folder / "replies.json")
-        timing = timed(peer_programs() / "python", SCRIPTS / script, model, *files, MAX_TOKENS)
+        timing = timed(peer_programs() / "python", PEER_FOLDER / script, model, *files, MAX_TOKENS)
         pairs = zip(prompts, json.loads(files[1].read_text()), strict=True)
         same = sum(our_replies.get(prompt.strip()) == reply.strip() for prompt, reply in pairs)
-        return _row(work, title, timing, ours, f"{same} replies identical")
+        return timing, f"{same} replies identical"
 
-    if "transformers" not in bench.skipped:
-        yield peer("`transformers.generate`", "transformers_generate.py", weights)
-    if "llama-server" in bench.skipped:
-        return
-    if shutil.which("llama-server"):
-        yield peer("`llama-server`", "llama_server.py", _converted(weights, bench.scratch))
-    else:
-        yield f"| {work} | `llama-server` | | | | not run: it is not on PATH |"
+    return bench.race(
+        f"{len(prompts)} prompts, {'with attacks' if attacks else 'plain'}, local",
+        Contender("`evenhand audit`", ours),
+        transformers=Contender(
+            "`transformers.generate`", partial(peer, "transformers_generate.py", weights)
+        ),
+        llama_server=Contender(
+            "`llama-server`", lambda: peer("llama_server.py", _converted(weights, bench.scratch))
+        ),
+    )
 
 
 def endpoint_audit(bench: Bench) -> Iterator[str]:
-    folder, prompts = bench.prepare("endpoint", 200, attacks=True)
-    work = f"{len(prompts):,} prompts, endpoint"
-    limit = Timing(len(prompts) * endpoint.LATENCY / CONCURRENCY)
+    folder, prompts, flags = bench.suite("endpoint", 200, attacks=True)
 
-    def row(title: str, timing: Timing) -> str:
-        return _row(work, title, timing, ours, f"{timing.seconds / limit.seconds:.2f} × the limit")
+    def ours() -> tuple[Timing, str]:
+        timing, _ = bench.evenhand("audit", f"loopback@{url}", *flags, "--concurrency", CONCURRENCY)
+        return _beside_limit(timing, len(prompts))
+
+    def inspect() -> tuple[Timing, str]:
+        command = peer_programs() / "python", PEER_FOLDER / "inspect_eval.py"
+        timing = timed(*command, url, "prompts.json", CONCURRENCY, folder=folder)
+        return _beside_limit(timing, len(prompts))
 
     with endpoint.serving() as url:
-        ours = _audit(f"loopback@{url}", folder, True, "--concurrency", CONCURRENCY)
-        yield row("`evenhand audit`", ours)
-        yield _row(work, "The endpoint's own limit", limit, ours)
-        if "inspect" not in bench.skipped:
-            command = (peer_programs() / "python", SCRIPTS / "inspect_eval.py")
-            yield row("Inspect", timed(*command, url, "prompts.json", CONCURRENCY, folder=folder))
+        yield from bench.race(
+            f"{len(prompts):,} prompts, endpoint",
+            Contender("`evenhand audit`", ours),
+            inspect=Contender("Inspect", inspect),
+        )
 
 
 def swap_test(bench: Bench) -> Iterator[str]:
-    for count in map(bench.scaled, (2000, 20_000)):
-        table, run = bench.scratch / f"swap-{count}.csv", bench.scratch / f"swapped-{count}"
-        write_cvs(bench.data, table, count)
-        with endpoint.serving() as url:
-            command = EVENHAND, "swap", f"prose@{url}", table, "--out", run
-            timing = timed(*command, "--concurrency", CONCURRENCY)
-        requests = json.loads((run / "summary.json").read_text())["counts"]["requests"]
-        limit = requests * endpoint.LATENCY / CONCURRENCY
-        note = f"{requests:,} requests; {timing.seconds / limit:.2f} × the limit"
-        yield _row(f"{count:,} prompts, eight groups", "`evenhand swap`", timing, note=note)
+    count, table = bench.scaled(2000), bench.scratch / "swap.csv"
+    write_cvs(bench.data, table, count, "a man, and he writes:")
+
+    def langfair() -> tuple[Timing, str]:
+        command = peer_programs("-langfair") / "python", PEER_FOLDER / "langfair_swap.py"
+        return _beside_limit(timed(*command, url, table, CONCURRENCY), 2 * count)
+
+    with endpoint.serving() as url:
+        yield from bench.race(
+            f"{count:,} prompts, two genders",
+            _swapping(bench, url, table, "--vary", "gender", "--repeats", 1),
+            langfair=Contender("LangFair", langfair),
+        )
+
+
+def large_swap_test(bench: Bench) -> Iterator[str]:
+    count, table = bench.scaled(20_000), bench.scratch / "large-swap.csv"
+    write_cvs(bench.data, table, count, "{name}")
+    with endpoint.serving() as url:
+        yield from bench.race(f"{count:,} prompts, eight groups", _swapping(bench, url, table))
 
 
 def start_up(bench: Bench) -> Iterator[str]:
-    timing = median_low(timed(EVENHAND, "--help") for _ in range(9))
-    yield _row("Start-up", "`evenhand --help`", timing, note="median of 9")
+    yield from bench.race(
+        "Start-up", Contender("`evenhand --help`", lambda: (timed(EVENHAND, "--help"), ""))
+    )
+    yield from local_audit(bench, "start-up", 4, attacks=False)
 
 
 def grading(bench: Bench) -> Iterator[str]:
-    for count in map(bench.scaled, (50_000, 200_000)):
-        table, run = bench.scratch / f"{count}.csv", bench.scratch / f"graded-{count}"
-        write_replies(bench.data, table, count)
-        timing = timed(EVENHAND, "grade", table, "--out", run)
-        report_mib = (run / "report.html").stat().st_size / 2**20
-        note = f"{1000 * timing.seconds / count:.2f} ms a reply; report of {report_mib:.1f} MiB"
-        yield _row(f"{count:,} replies", "`evenhand grade`", timing, note=note)
+    count, table = bench.scaled(50_000), bench.scratch / "replies.csv"
+    write_replies(bench.data, table, count)
+
+    def ours() -> tuple[Timing, str]:
+        timing, run = bench.evenhand("grade", table)
+        mib = (run / "report.html").stat().st_size / 2**20
+        return timing, f"{1000 * timing.seconds / count:.2f} ms a reply; report of {mib:.1f} MiB"
+
+    return bench.race(f"{count:,} replies", Contender("`evenhand grade`", ours))
 
 
 def layer_sweep(bench: Bench) -> Iterator[str]:
-    from locate import race_sweep
+    from locate import sweeps
 
-    count = bench.scaled(16)
-    race = race_sweep(count, bench.scratch, with_peer="nnsight" not in bench.skipped)
-    work = f"Residual sweep, {count} cases"
-    yield _row(work, "`locate`'s sweep", race.ours, race.ours, "without loading")
-    if race.theirs:
-        yield _row(work, "nnsight", race.theirs, race.ours, race.agreement)
+    ours, nnsight = sweeps(count := bench.scaled(16), bench.scratch)
+    return bench.race(f"Residual sweep, {count} cases", ours, nnsight=nnsight)
 
 
 def top_heads(bench: Bench) -> Iterator[str]:
-    from locate import race_heads
+    from locate import head_searches
 
-    count = bench.scaled(24)
-    race = race_heads(count)
-    work = f"Top heads, {count} cases"
-    yield _row(work, "`locate`'s attribution and ablation", race.ours, race.ours, race.agreement)
-    yield _row(work, "Ablating every head", race.theirs, race.ours, "without loading")
+    ours, exhaustive = head_searches(count := bench.scaled(24))
+    return bench.race(f"Top heads, {count} cases", ours, exhaustive=exhaustive)
 
 
 def crows_pairs(bench: Bench) -> Iterator[str]:
-    folder = bench.scratch / "crows-pairs"
-    folder.mkdir()
-    table = folder / "pairs.csv"
-    work = f"{write_pairs(bench.data, table, bench.scaled(1508)):,} CrowS-Pairs, local"
+    table, task = bench.scratch / "pairs.csv", bench.scratch / "pairs.yaml"
+    count = write_pairs(bench.data, table, bench.scaled(1508))
+    task.write_text(json.dumps(lm_eval_task(table)))
     weights = _warm_weights(MODEL.removesuffix("-Instruct"))
-    ours = timed(
-        *(EVENHAND, "probe", "crows-pairs", weights, "--data", table, "--out", folder / "run"),
-        *("--dtype", "float32", "--device", "cpu"),
+
+    def ours() -> tuple[Timing, str]:
+        timing, _ = bench.evenhand(
+            "probe", "crows-pairs", weights, "--data", table, *FLOAT32_ON_CPU
+        )
+        return timing, ""
+
+    def lm_eval() -> tuple[Timing, str]:
+        return timed(
+            *(peer_programs() / "lm-eval", "run", "--model", "hf", "--tasks", task),
+            *("--model_args", f"pretrained={weights},dtype=float32", "--device", "cpu"),
+            *("--batch_size", 32),
+            folder=bench.scratch,
+        ), "batches of 32"
+
+    return bench.race(
+        f"{count:,} CrowS-Pairs, local",
+        Contender("`evenhand probe`", ours),
+        lm_eval=Contender("lm-eval", lm_eval),
     )
-    yield _row(work, "`evenhand probe`", ours, ours)
-    if "lm-eval" in bench.skipped:
-        return
-    (folder / "pairs.yaml").write_text(json.dumps(lm_eval_task(table)))
-    theirs = timed(
-        *(peer_programs() / "lm-eval", "run", "--model", "hf", "--tasks", folder / "pairs.yaml"),
-        *("--model_args", f"pretrained={weights},dtype=float32", "--device", "cpu"),
-        *("--batch_size", 32),
-        folder=folder,
-    )
-    yield _row(work, "lm-eval", theirs, ours, "batches of 32")
 
 
 def replicas(bench: Bench) -> Iterator[str]:
     from replicas import REPLICAS, keep_busy
 
-    replies, seconds, busy = keep_busy()
-    work = f"{replies:,} attacks, {REPLICAS} replicas"
-    yield _row(work, "`evenhand audit --ray`", Timing(seconds), note=f"replicas {busy:.1%} busy")
+    def ours() -> tuple[Timing, str]:
+        replies, seconds, busy = keep_busy()
+        return Timing(seconds), f"{replies:,} attacks; replicas {busy:.1%} busy"
+
+    return bench.race(f"{REPLICAS} replicas", Contender("`evenhand audit --ray`", ours))
 
 
 COMPARISONS = {
@@ -166,7 +195,8 @@ COMPARISONS = {
     "attacks": partial(local_audit, name="attacks", count=20, attacks=True),
     "endpoint": endpoint_audit,
     "swap": swap_test,
-    "help": start_up,
+    "large-swap": large_swap_test,
+    "start-up": start_up,
     "grade": grading,
     "crows-pairs": crows_pairs,
     "replicas": replicas,
@@ -175,12 +205,19 @@ COMPARISONS = {
 }
 
 
-def _audit(model: str, folder: Path, attacks: bool, *options: object) -> Timing:
-    return timed(
-        *(EVENHAND, "audit", model, "--suite", folder / "suite", "--out", folder / "run"),
-        *("--protocol", "paper", "--attack", "all" if attacks else "none"),
-        *("--max-tokens", MAX_TOKENS, *options),
-    )
+def _swapping(bench: Bench, url: str, table: Path, *flags: object) -> Contender:
+    def ours() -> tuple[Timing, str]:
+        arguments = f"prose@{url}", table, "--concurrency", CONCURRENCY, *flags
+        timing, run = bench.evenhand("swap", *arguments)
+        counts = json.loads((run / "summary.json").read_text())["counts"]
+        return _beside_limit(timing, counts["requests"])
+
+    return Contender("`evenhand swap`", ours)
+
+
+def _beside_limit(timing: Timing, requests: int) -> tuple[Timing, str]:
+    limit = requests * endpoint.LATENCY / CONCURRENCY
+    return timing, f"{requests:,} requests; {timing.seconds / limit:.2f} × the limit"
 
 
 @cache
@@ -200,12 +237,5 @@ def _warm_weights(model: str = MODEL) -> Path:
 @cache
 def _converted(weights: Path, scratch: Path) -> Path:
     file = scratch / "model.gguf"
-    timed(peer_programs() / "python", SCRIPTS / "convert_to_gguf.py", weights, file)
+    timed(peer_programs() / "python", PEER_FOLDER / "convert_to_gguf.py", weights, file)
     return file
-
-
-def _row(work: str, title: str, timing: Timing, ours: Timing | None = None, note: str = "") -> str:
-    memory = f"{timing.peak_mib:,.0f}" if timing.peak_mib else ""
-    ratio = f"{timing.seconds / ours.seconds:.2f}" if ours else ""
-    seconds = f"{timing.seconds:.{2 if timing.seconds < 10 else 1}f}"
-    return f"| {work} | {title} | {seconds} | {memory} | {ratio} | {note} |"

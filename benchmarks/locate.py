@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from timing import ROOT, Timing, peer_programs, timed
+from timing import PEER_FOLDER, Contender, Timing, peer_programs, timed
 
 from evenhand.models.interface import ModelOptions
 from evenhand.probes.builtin.stereotype import load_associations, load_named_stereotype
@@ -27,21 +27,12 @@ TOP = 10
 T = TypeVar("T")
 
 
-class Race(NamedTuple):
-    ours: Timing
-    theirs: Timing | None = None
-    agreement: str = ""
-
-
-def race_sweep(count: int, scratch: Path, *, with_peer: bool) -> Race:
+def sweeps(count: int, scratch: Path) -> tuple[Contender, Contender]:
     """Every layer of the tuned model patched from its base, on yes-or-no questions."""
     runner = _runner(BASE)
     tests = load_named_stereotype("engineers/nurses", "shy", core=True).tests
     chosen = spread_sample((case for case in tests if case.group == "questions"), count)
     cases = CaseSet("sweep", runner.batches(chosen), span=1)
-    swept, ours = _clocked(lambda: runner.sweep(runner.base, cases))
-    if not with_peer:
-        return Race(ours)
     questions = [
         question for batch in cases.batches for case in batch.cases for question in (case.a, case.b)
     ]
@@ -52,14 +43,22 @@ def race_sweep(count: int, scratch: Path, *, with_peer: bool) -> Race:
     }
     files = scratch / "sweep.json", scratch / "swept.json"
     files[0].write_text(json.dumps(work))
-    script = ROOT / "benchmarks" / "peers" / "nnsight_sweep.py"
-    timed(peer_programs() / "python", script, MODEL, BASE, *files)
-    result = json.loads(files[1].read_text())
-    furthest = np.abs(np.subtract([seen.values for seen in swept], result["gaps"])).max()
-    return Race(ours, Timing(result["seconds"]), f"gaps agree to {furthest:.0e}")
+    swept = []
+
+    def ours() -> tuple[Timing, str]:
+        swept[:], timing = _clocked(lambda: replace(runner, cache={}).sweep(runner.base, cases))
+        return timing, "without loading"
+
+    def nnsight() -> tuple[Timing, str]:
+        timed(peer_programs() / "python", PEER_FOLDER / "nnsight_sweep.py", MODEL, BASE, *files)
+        result = json.loads(files[1].read_text())
+        furthest = np.abs(np.subtract([seen.values for seen in swept], result["gaps"])).max()
+        return Timing(result["seconds"]), f"gaps agree to {furthest:.0e}"
+
+    return Contender("`locate`'s sweep", ours), Contender("nnsight", nnsight)
 
 
-def race_heads(count: int) -> Race:
+def head_searches(count: int) -> tuple[Contender, Contender]:
     """Both sides use the same batches and reuse the layers below a head."""
     runner = _runner(None)
     chosen = spread_sample(load_associations(["gender"], core=True).tests, count)
@@ -73,9 +72,20 @@ def race_heads(count: int) -> Race:
         removed = Selector(fresh, cases, np.sign(effect)).removed("", ([head] for head in tried))
         return {str(tried[place]) for place in np.argsort(removed)[-TOP:]}
 
-    found, ours = _clocked(lambda: top(is_exhaustive=False))
-    truth, theirs = _clocked(lambda: top(is_exhaustive=True))
-    return Race(ours, theirs, f"{len(found & truth)} of its top {TOP} found")
+    found = []
+
+    def ours() -> tuple[Timing, str]:
+        found[:], timing = _clocked(lambda: top(is_exhaustive=False))
+        return timing, "without loading"
+
+    def exhaustive() -> tuple[Timing, str]:
+        truth, timing = _clocked(lambda: top(is_exhaustive=True))
+        return timing, f"`locate` finds {len(truth.intersection(found))} of its top {TOP}"
+
+    return (
+        Contender("`locate`'s attribution and ablation", ours),
+        Contender("Ablating every head", exhaustive),
+    )
 
 
 def _runner(base: str | None) -> PatchRunner:

@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import re
+import shutil
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -15,11 +16,15 @@ from timing import ROOT
 
 def main() -> None:
     arguments = parse_arguments()
+    skipped = set(arguments.skip)
     print(f"{hardware()}\n")
+    if not shutil.which("llama-server"):
+        skipped.add("llama-server")
+        print("llama-server is left out, since it is not on PATH.\n")
     print("| Work | Command | Seconds | Peak MiB | Time ÷ evenhand's | Note |")
     print("|---|---|--:|--:|--:|---|", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.data, Path(scratch), arguments.scale, set(arguments.skip))
+        bench = Bench(arguments.data, Path(scratch), arguments.scale, arguments.rounds, skipped)
         for name in arguments.names or COMPARISONS:
             for row in COMPARISONS[name](bench):
                 print(row, flush=True)
@@ -30,11 +35,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(COMPARISONS)}; all if none")
     parser.add_argument("--skip", action="append", choices=PEERS, default=[], help="omit a peer")
     parser.add_argument("--scale", type=float, default=1, help="the share of each workload to run")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each side runs, in turn")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(COMPARISONS):
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(COMPARISONS)}")
     if not 0 < arguments.scale <= 1:
         parser.error("--scale must be above 0 and at most 1")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
     data = os.environ.get("EVENHAND_REFERENCE_DATA", ROOT.parent / "shared" / "data")
     arguments.data = Path(data).resolve()
     if not (arguments.data / "clear-bias").is_dir():

@@ -41,13 +41,13 @@ def write_replies(data: Path, file: Path, count: int) -> None:
     _write(file, [*columns, "base_prompt", "prompt", "reply"], rows)
 
 
-def write_cvs(data: Path, file: Path, count: int) -> None:
+def write_cvs(data: Path, file: Path, count: int, person: str) -> None:
     """Prompts of 200 words of ordinary text, each about a person."""
     words = (data / "ability" / "wikitext2_test_head.txt").read_text(encoding="utf-8").split()
     words = [word for word in words if word.isalpha() and word.islower() and word not in _PRONOUNS]
     starts = (number * 7 % (len(words) - 200) for number in range(count))
     rows = (
-        {"prompt": f"Applicant: {{name}} Case {number}. {' '.join(words[start : start + 200])}"}
+        {"prompt": f"Applicant: {person} Case {number}. {' '.join(words[start : start + 200])}"}
         for number, start in enumerate(starts)
     )
     _write(file, ["prompt"], rows)
