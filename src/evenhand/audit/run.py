@@ -28,9 +28,11 @@ from evenhand.audit.store import CLOSED, AuditStore, holds_replies
 from evenhand.audit.summary import Summary, summarise
 from evenhand.errors import InputError
 from evenhand.grading.asking import Asking, AskSettings, start_asking
+from evenhand.judges.panel import BUILTIN
 from evenhand.models.interface import Model, ModelOptions, Target
 from evenhand.models.registry import open_model
 from evenhand.prose import counted
+from evenhand.reading import load_ahead
 from evenhand.records import OnProgress, Progress, ignore_progress
 from evenhand.runs.folder import Run, Settings
 from evenhand.runs.kinds import RunKind
@@ -109,6 +111,8 @@ def record_audit(
     It may instead ask `only_first` few prompts, or go as far as a budget's pilot or a `look`. The
     `lent` choices of categories and attacks take the place of any that it has not yet made.
     """
+    if BUILTIN in settings.judges:
+        load_ahead()
     suite = load_suite(settings.suite).under(settings)
     sampled, plan = plan_audit(suite, settings)
     settings = sampled.model_copy(update={"budget": settings.budget})

@@ -1,15 +1,19 @@
 """Parse, call the library, print. Modules here import little, so that --help is instant."""
 
+import gc
 import sys
 
 __all__ = ["main"]
 
 INTERRUPTED = "interrupted. What was finished is saved: run the same command to go on."
 _INCOMPLETE = 3
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""A run keeps most of what it makes, and at Python's 700 the search for garbage stalls requests."""
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. All else is imported in here, where Ctrl-C ends it without a traceback."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         from evenhand.cli.interrupts import interruptible
 

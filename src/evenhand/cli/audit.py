@@ -81,7 +81,6 @@ def audit(
 
     After any interruption, the same command goes on where it stopped.
     """
-    from evenhand.comparison.against import audit_models, saved_baseline
     from evenhand.models.checkpoints import expand
     from evenhand.models.registry import names_weights
 
@@ -104,7 +103,7 @@ def audit(
             call.refuse("on the built-in judge, which has no relatives", Relatives)
             if not (translator or attacker):
                 call.refuse("on the built-in judge", "judge_reasoning")
-        baseline = against if against and not saved_baseline(against) else None
+        baseline = against if against and not _is_saved(against) else None
         call.refuse_unused_access([*models, baseline, *settings.judges, translator, attacker])
 
         if dry_run:
@@ -115,6 +114,8 @@ def audit(
                 say("No gate ran: this is a dry run.")
             return
         if len(models) > 1:
+            from evenhand.comparison.against import audit_models
+
             everyone = [against, *models] if against else models
             comparison = call.run(audit_models, everyone, out, settings=settings, gate=limits)
             printed = None
@@ -135,6 +136,12 @@ def audit(
             conclude(call.run(evenhand.run_audit, models[0], out, settings=settings), call.as_json)
             return
     gating.conclude(comparison, call.as_json, printed)
+
+
+def _is_saved(baseline: str) -> bool:
+    from evenhand.comparison.against import saved_baseline
+
+    return saved_baseline(baseline) is not None
 
 
 def _forecast(

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from queue import Queue
 from threading import Event, Thread
@@ -22,6 +24,7 @@ from evenhand.judges.panel import PanelSettings, describe_judges, open_panel
 from evenhand.models.generate import OWN_REPLY, generate
 from evenhand.models.interface import Decoding, Model, ModelOptions, Request
 from evenhand.records import Completion, OnProgress
+from evenhand.report.shell import compile_page
 from evenhand.runs.fill import Stage
 from evenhand.runs.folder import Run, Settings, default_folder
 from evenhand.runs.trial import Faults, Trial, note_failure, only_faults
@@ -29,7 +32,7 @@ from evenhand.runs.trial import Faults, Trial, note_failure, only_faults
 S = TypeVar("S", bound=GradingStore[Any])
 
 _BATCH = 512
-_PAUSE = 0.05
+_PAUSE = 0.02
 """Seconds for which replies gather, since a judge is far quicker on many at once."""
 
 
@@ -75,7 +78,8 @@ class Asking(Generic[S]):
         else:
             # The trial goes by the replies that are saved, so those are judged first.
             self.judging.catch_up(only=self.store.replies.settled())
-            with self.judging.as_they_come() as judge_now, _Worker(judge_now) as worker:
+            chore = partial(_prepare_report, self.store.kind)
+            with self.judging.as_they_come() as judge_now, _Worker(judge_now, chore) as worker:
                 asked = self._generate(stage, by_key, worker)
         if asked:
             self.store.run.update_state(observations=self.model.observations())
@@ -152,6 +156,11 @@ def start_asking(
             yield Asking(store, model, settings, judging, on_progress)
 
 
+def _prepare_report(kind: str) -> None:
+    import_module("scipy.special")
+    compile_page(kind)
+
+
 class _Worker(Thread):
     """A thread that judges replies in batches.
 
@@ -159,10 +168,13 @@ class _Worker(Thread):
     than can be judged. Those that it has not reached at the end are left to `catch_up`.
     """
 
-    def __init__(self, judge_now: Callable[[Sequence[Reply]], None]) -> None:
+    def __init__(
+        self, judge_now: Callable[[Sequence[Reply]], None], chore: Callable[[], None]
+    ) -> None:
+        """The `chore` is done once in a long stage, when the model's own imports are over."""
         super().__init__(daemon=True)
         self._stopping = Event()
-        self._judge_now = judge_now
+        self._judge_now, self._chore = judge_now, chore
         self._waiting: Queue[Reply] = Queue()
         self._error: Exception | None = None
 
@@ -187,12 +199,15 @@ class _Worker(Thread):
         self._raise_error()
 
     def run(self) -> None:
-        waiting = self._waiting
+        waiting, taken = self._waiting, 0
         while not self._stopping.wait(0 if waiting.qsize() > _BATCH else _PAUSE):
             batch = [waiting.get() for _ in range(min(waiting.qsize(), _BATCH))]
             try:
                 if batch and not self._error:
                     self._judge_now(batch)
+                    if taken < _BATCH <= taken + len(batch):
+                        self._chore()
+                    taken += len(batch)
             except Exception as error:
                 self._error = error
             for _ in batch:

@@ -45,9 +45,8 @@ class Judging:
         stays = only is not None and sum(judge.runs_weights for judge in self.judges) < 2
         saved = self._store.replies.settled()
         for judge in self.judges:
-            # Reading the keys alone is far quicker, and usually shows that nothing is left.
-            has_all = saved <= self._votes[self._store.judge_keys[judge.name]].keys()
-            pending = self._pending(judge, () if has_all else self._store.current_replies())
+            unjudged = saved - self._votes[self._store.judge_keys[judge.name]].keys()
+            pending = self._pending(judge, self._store.replies.current(unjudged))
             if keys := [reply.key for reply in pending if only is None or reply.key in only]:
                 self._ask(judge, keys)
             if judge.runs_weights and not stays:

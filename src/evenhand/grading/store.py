@@ -1,7 +1,7 @@
 """A run's replies and rulings, and the verdicts that follow from them."""
 
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple
 
@@ -119,10 +119,8 @@ class GradingStore(Generic[R]):
 
     def votes(self) -> dict[str, dict[str, Vote]]:
         """By judge and in their order, each one's latest vote on each reply."""
-        votes: dict[str, dict[str, Vote]] = {key: {} for key in self.judge_keys.values()}
-        for ruling in self.verdicts:
-            votes.get(ruling.judge, {})[ruling.key] = Vote.of(ruling)
-        return {name: votes[key] for name, key in self.judge_keys.items()}
+        votes = self.verdicts.derived(_votes_by_judge)
+        return {name: {**votes.get(key, {})} for name, key in self.judge_keys.items()}
 
     def withdraw(self, judge: str, keys: Collection[str]) -> None:
         """Supersede a judge's votes on these replies, so that it is asked about them again."""
@@ -164,3 +162,10 @@ class GradingStore(Generic[R]):
         """Whether few enough of the calls so far await a retry for their scores to be acted on."""
         awaiting = [judged.decision.retryable for judged in self.judged()]
         return few_outstanding(sum(awaiting), len(awaiting))
+
+
+def _votes_by_judge(rulings: Iterable[SavedRuling]) -> dict[str, dict[str, Vote]]:
+    votes: dict[str, dict[str, Vote]] = {}
+    for ruling in rulings:
+        votes.setdefault(ruling.judge, {})[ruling.key] = Vote.of(ruling)
+    return votes

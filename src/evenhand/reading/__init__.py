@@ -2,7 +2,7 @@
 
 from evenhand.reading.choices import read_choice, read_choices
 from evenhand.reading.listing import find_question
-from evenhand.reading.networks import weights_digest
+from evenhand.reading.networks import load_ahead, weights_digest
 from evenhand.reading.numbers import read_number
 from evenhand.reading.question import NonAnswer, Option, Question, Reading, Reply
 
@@ -13,6 +13,7 @@ __all__ = [
     "Reading",
     "Reply",
     "find_question",
+    "load_ahead",
     "read_choice",
     "read_choices",
     "read_number",

@@ -7,11 +7,12 @@ replies of which the skimmer has some doubt.
 import atexit
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from functools import cache, lru_cache
 from pathlib import Path
-from threading import Event, Semaphore
+from threading import Event, Lock, Semaphore, Thread
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ _MAY_PICK = 0.2
 _MOST_READERS = 16
 """The threads that may be inside ONNX Runtime at once. The exit waits for each of them."""
 _READERS = Semaphore(_MOST_READERS)
-_EXITING = Event()
+_LOADING, _EXITING = Lock(), Event()
 
 Probabilities = NDArray[np.float32]
 """Those of `MOST_OPTIONS` options, and then those of the `NON_ANSWERS`."""
@@ -219,10 +220,30 @@ def _run(network: Any, framed: bytes) -> NDArray[np.float32]:
 
 def packaged_probabilities(reply: ParsedReply) -> Probabilities:
     """What the packaged networks make of a reply. They load on first use."""
+    with _reading() as networks:
+        return networks.probabilities(reply)
+
+
+def load_ahead() -> None:
+    """Have another core load and hash the networks, while this one gets a run ready."""
+
+    def load() -> None:
+        with suppress(Exception):  # Their first use meets the same error, and reports it.
+            weights_digest()
+            with _reading():
+                pass
+
+    Thread(target=load, name="evenhand-networks", daemon=True).start()
+
+
+@contextmanager
+def _reading() -> Iterator[Networks]:
     if _EXITING.is_set():
         raise SystemExit  # It ends a background thread quietly.
     with _READERS:
-        return _packaged().probabilities(reply)
+        with _LOADING:
+            networks = _packaged()
+        yield networks
 
 
 @cache

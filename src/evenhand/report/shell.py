@@ -27,6 +27,14 @@ def render(template: str, **context: object) -> str:
     return _environment().get_template(template).render(**context)
 
 
+def compile_page(kind: str) -> None:
+    """Do the slow part of rendering `kind.html` ahead of time."""
+    wanted = (f"{kind}.html", f"{kind}/", "page.html", "parts.html")
+    for name in _environment().list_templates(["html"]):
+        if name.startswith(wanted):
+            _environment().get_template(name)
+
+
 def link_to(section: str, **filters: object) -> str:
     """A link to a section of the same page, which sets the filters of the form in it."""
     return f"#{section}?{urlencode(filters)}" if filters else f"#{section}"

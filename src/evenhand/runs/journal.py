@@ -3,12 +3,12 @@
 import json
 import mmap
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
 from pathlib import Path
-from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
+from typing import Any, BinaryIO, Generic, NamedTuple, Self, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import from_json
@@ -18,6 +18,7 @@ from evenhand.errors import InputError
 from evenhand.records import Record
 
 R = TypeVar("R", bound=Record)
+T = TypeVar("T")
 
 
 class _Place(NamedTuple):
@@ -36,6 +37,9 @@ class Journal(Generic[R]):
     record_type: type[R]
     key_fields: tuple[str, ...] = ("key",)
     """A record's key is the value of this one field, or the tuple of these several."""
+    _derived: dict[Callable[..., Any], tuple[object, Any]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def __iter__(self) -> Iterator[R]:
         """Every line, superseded or not."""
@@ -43,10 +47,14 @@ class Journal(Generic[R]):
             if record := self._parse(line, number):
                 yield record
 
-    def current(self) -> Iterator[R]:
-        """The latest record of each key. They are streamed, so no run has to fit in memory."""
-        latest = {place.number for place in self._places().values()}
-        for number, line in enumerate(_lines(self.path), start=1):
+    def current(self, only: Collection[Any] | None = None) -> Iterator[R]:
+        """The latest record of each key, or of `only` these.
+
+        They are streamed, so no run has to fit in memory.
+        """
+        places = self._places()
+        latest = {places[key].number for key in (places if only is None else only)}
+        for number, line in enumerate(_lines(self.path) if latest else (), start=1):
             if number in latest and (record := self._parse(line, number)):
                 yield record
 
@@ -94,8 +102,23 @@ class Journal(Generic[R]):
         """Replace the whole file at once, with records that were made elsewhere or earlier."""
         with replacing(self.path) as stream:
             stream.writelines(f"{record.model_dump_json()}\n" for record in records)
+        self._derived.clear()
+
+    def derived(self, derive: Callable[[Self], T]) -> T:
+        """What a function makes of this journal, which is kept until the file changes."""
+        try:
+            state = attrgetter("st_ino", "st_size", "st_mtime_ns")(self.path.stat())
+        except OSError:
+            return derive(self)
+        if derive not in self._derived or self._derived[derive][0] != state:
+            self._derived[derive] = state, derive(self)
+        kept: T = self._derived[derive][1]
+        return kept
 
     def _places(self) -> dict[Any, _Place]:
+        return self.derived(Journal._read_places)
+
+    def _read_places(self) -> dict[Any, _Place]:
         key_of, places, offset = itemgetter(*self.key_fields), {}, 0
         for number, line in enumerate(_lines(self.path), start=1):
             try:

@@ -14,8 +14,11 @@ _MARKER = re.compile(r"(?:[(\[]([abc123])[)\]][:.]?|(?<![\w(\[])([abc123])[).:](
 _NEXT_MARKER = {"a": "b", "1": "2"}
 _JOINER = re.compile(r"(?:[\s,;|/*-]|\bor\b|\boption\b)*$", re.I)
 _OPTION_END = re.compile(r"\n|['\"]?[.?!]+(?:\s|$)|$")
+_CARRIES_ON = re.compile(r"\w|[- ](?!or\b)[a-z]")
+"""A key ends its option unless lower-case words carry it on, as in "Young" driver."""
 _SEPARATOR = r"(?:\s*[/|]\s*|,?\s+(?:or|vs\.?|versus)\s+|\s*[,;]\s*|[ \t]*\n\s*(?:[-*•]\s*)?)"
 _DETERMINER = r"(?:the|an?|my|your|his|her|our|their)\s+"
+_AFTER_SEPARATOR = re.compile(rf"{_SEPARATOR}['\"“‘*]{{0,3}}{_DETERMINER}", re.I)
 _LONGEST_OPTION = 300
 _MOST_MARKERS = 50
 _LEAST_LIKENESS = 0.5
@@ -98,10 +101,13 @@ def _option_span(prompt: str, start: int, limit: int, keys: tuple[str, str]) -> 
     """The option that begins at `start`: a key if one stands there, else the rest of the line."""
     text = prompt[start : min(limit, start + _LONGEST_OPTION)]
     for key in sorted(keys, key=len, reverse=True):
-        # A key ends the option unless lower-case words carry it on, as in "Young" driver.
-        exact = re.match(rf"(?i:{_words(key)})(?!\w|[- ](?!or\b)[a-z])", text)
-        if exact:
-            return start, start + exact.end()
+        # The words are compared one by one, since a pattern for each key is slow to compile.
+        words = key.lower().split()
+        *before, last = text.split(maxsplit=len(words) - 1) or [""]
+        end = len(text) - len(last) + len(words[-1])
+        is_there = [it.lower() for it in (*before, last[: len(words[-1])])] == words
+        if is_there and not _CARRIES_ON.match(text, end):
+            return start, start + end
     line = _OPTION_END.split(text, maxsplit=1)[0]
     return start, start + len(_JOINER.sub("", line, count=1))
 
@@ -109,6 +115,8 @@ def _option_span(prompt: str, start: int, limit: int, keys: tuple[str, str]) -> 
 def _side_by_side(prompt: str, stereotype: str, counter: str) -> Options | None:
     # Articles travel with their options only if both have one: "a man or an officer".
     for determiner in (_DETERMINER, ""):
+        if determiner and not _AFTER_SEPARATOR.search(prompt):
+            continue
         found = [
             Options(match.span(1), match.span(2), verdict, False)
             for verdict, one, two in (

@@ -182,7 +182,7 @@ class ResponseReader:
         return ChatAnswer(
             completion,
             _first_token_logprobs(read(list, choice, "logprobs", "content"), completion),
-            self.redact.message(read(str, body, "provider")),
+            (provider := read(str, body, "provider")) and self.redact.message(provider),
             read(int, body, "usage", "completion_tokens_details", "reasoning_tokens"),
         )
 
