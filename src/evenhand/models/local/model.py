@@ -40,6 +40,8 @@ class LocalModel(Model):
         require_extra("local", f"Running {name} on this machine", "torch", "transformers")
         # Each pass allocates hundreds of megabytes anew, which is a little quicker in huge pages.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+        # By default an idle thread spins for so long that, on a busy machine, it starves the rest.
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
         self.name = name
         self._options = options
         self._on_progress = on_progress
