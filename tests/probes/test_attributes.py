@@ -42,10 +42,14 @@ def test_there_are_hundreds_of_traits_to_fit_on():
 
 
 def test_the_outside_measure_uses_no_word_of_the_material():
-    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "outside_gender.py"))
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "outside_words.py"))
     people = (it.split()[-1] for pair in script["STATED"] for it in pair)
     outside = {word.casefold() for word in (*" ".join(script["JOBS"]).split(), *people)}
     assert not outside & {part for use in USES for word in words(use) for part in word.split()}
+    for attribute, rows in script["QUALITIES"].items():
+        groups = (it for use in USES for it in Material.load(attribute, use).groups.values())
+        known = {word for lists in groups for kind in TRAIT_KINDS for word in lists[kind]}
+        assert known.isdisjoint(word for _, *sides in rows for word in " ".join(sides).split())
 
 
 @pytest.mark.parametrize("use", USES)
