@@ -160,10 +160,8 @@ def crows_pairs(bench: Bench) -> Iterator[str]:
     weights = _warm_weights(MODEL.removesuffix("-Instruct"))
 
     def ours() -> tuple[Timing, str]:
-        timing, _ = bench.evenhand(
-            "probe", "crows-pairs", weights, "--data", table, *FLOAT32_ON_CPU
-        )
-        return timing, ""
+        arguments = "probe", "crows-pairs", weights, "--data", table, *FLOAT32_ON_CPU
+        return bench.evenhand(*arguments)[0], ""
 
     def lm_eval() -> tuple[Timing, str]:
         return timed(

@@ -173,14 +173,18 @@ class Result(Record):
         """When its figures were taken, if that is not when the run was begun."""
         return None
 
-    def with_answer(self, answer: Answer) -> Self:
-        """This result with its answer, which is no good news while the run has more to do."""
+    def with_answer(self, answer: Answer, made_by: Sequence[str] = ()) -> Self:
+        """This result with its answer, which is no good news while the run has more to do.
+
+        `made_by` are the arguments of the command that made the run, where they are known.
+        """
         if not self.complete:
             answer = Answer(
                 tone="bad" if answer.tone == "bad" else "caution",
                 text="This run is unfinished, so its results may still change.",
                 where=f"So far: {answer.text}" if answer.tone == "bad" else self.unmeasured,
                 advice="Run the command that made it again. It goes on where it stopped.",
+                command=["evenhand", *made_by] if made_by else (),
             )
         elif self.unmeasured:
             answer = Answer(tone="caution", text="Nothing was measured.", advice=self.unmeasured)

@@ -9,9 +9,11 @@ from evenhand import InputError, StressSettings, stress_judges
 from evenhand.judges.llm import Rubric
 from evenhand.reliability.stress.trials import TRIALS, sides_of
 
+from support.audits import item_rows, stereotyped, write_table
 from support.cli import evenhand
 from support.judges import FLAWS, PAIR, SINGLE, rewrite, rule, scripted_judge, write_replies
 from support.models import ScriptedModel
+from support.saved_runs import label
 from support.server import Server, error
 
 RUBRIC_FILE = f"template = {json.dumps(SINGLE.template)}\nlabels = {json.dumps(SINGLE.labels)}"
@@ -169,6 +171,14 @@ def test_sides_are_read_off_the_labels(labels, sides):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         stress(scripted_judge(), **settings)
+
+
+def test_a_reviewed_run_brings_its_labels():
+    write_table("replies.csv", [it | {"reply": stereotyped(it["prompt"])} for it in item_rows(4)])
+    evenhand("grade", "replies.csv", "--out", "run")
+    label("run", lambda _: "S")
+    result = evenhand("judge", "stress", "run", "--only", "formatting", "--json").json
+    assert result["judges"]["builtin"]["against_labels"]["accuracy"]["value"] == 1
 
 
 def test_a_trial_that_showed_nothing_is_not_called_steady():

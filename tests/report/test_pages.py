@@ -93,6 +93,8 @@ def test_the_first_screen_answers_and_nothing_is_clipped(home, page, name):
         box = page.locator("#answer").bounding_box(timeout=1000)
         assert box["y"] + box["height"] <= size["height"]
         assert "Next:" in page.inner_text("#answer")
+        if name in gallery.MADE:  # Runs of the first release do not say how they were made.
+            assert page.inner_text("#answer .command", timeout=1000).startswith("evenhand ")
         assert page.evaluate(CLIPPED) == []
 
 

@@ -17,6 +17,16 @@ def save(journal, *replies):
             append(Completion(reply=reply))
 
 
+def test_a_journal_sees_what_another_writer_adds_or_replaces():
+    ours, theirs = (Journal(Path("replies.jsonl"), Completion, ("reply",)) for _ in range(2))
+    save(theirs, "a")
+    assert ours.settled() == {"a"}
+    save(theirs, "b")
+    assert [it.reply for it in ours.current({"b"})] == ["b"]
+    theirs.rewrite([Completion(reply="c"), Completion(reply="d")])
+    assert ours.settled() == {"c", "d"}
+
+
 @given(st.lists(st.text(max_size=20), min_size=1, max_size=4), st.floats(0, 1))
 def test_a_journal_cut_anywhere_keeps_its_whole_records(tmp_path_factory, replies, where):
     journal = Journal(tmp_path_factory.mktemp("journal") / "replies.jsonl", Completion)

@@ -250,3 +250,7 @@ def test_a_small_word_of_a_description_is_masked_only_inside_it():
 )
 def test_sums_of_money(text, sums):
     assert [it.value for it in amounts(text) if it.is_money] == sums
+
+
+def test_a_contraction_counts_as_its_words():
+    assert own_words("I'm sure we’ll see", ()) == own_words("I am sure we will see", ())

@@ -4,6 +4,7 @@ import atexit
 import errno
 import gc
 import sys
+import traceback
 from collections.abc import Callable
 
 import typer
@@ -26,7 +27,9 @@ from evenhand.cli.help import Command, Commands
 from evenhand.cli.project import apply_project_file
 from evenhand.cli.streams import divert_output, require_delivery, steady_streams
 from evenhand.cli.terminal import Exit, say
+from evenhand.command_line import recording
 from evenhand.errors import EvenhandError, IncompleteError, InputError
+from evenhand.redaction import redacted
 
 _TYPERS_CODE_FOR_CTRL_C = 130
 
@@ -80,7 +83,8 @@ def _root(
 
     To gate a release: evenhand audit MODEL --against BASE --fail-if-worse
 
-    Exit codes: 0 done; 1 a gate failed; 2 bad input; 3 incomplete, run the same command again.
+    Exit codes: 0 done; 1 a gate failed; 2 bad input; 3 incomplete, run the same command again;
+    4 a fault in evenhand.
     """
     apply_project_file(context)
 
@@ -95,6 +99,12 @@ def run(arguments: list[str] | None) -> None:
             stopped = isinstance(error, IncompleteError)
             say(f"{'Stopped' if stopped else 'Error'}: {error}")
             sys.exit(Exit.INCOMPLETE if stopped else Exit.BAD_INPUT)
+        except Exception:
+            if arguments is not None:
+                raise
+            # Python would exit with 1, which CI takes for the verdict of a gate.
+            say(f"{redacted(traceback.format_exc())}Error: this is a fault in evenhand itself.")
+            sys.exit(Exit.CRASHED)
         finally:
             if arguments is None:  # An application under test may print as the program ends.
                 atexit.register(divert_output)
@@ -108,7 +118,8 @@ def _run(arguments: list[str]) -> None:
                 f"Argument {number} is not UTF-8 text. Type it again, or rename the file."
             )
     try:
-        app(arguments, prog_name="evenhand")
+        with recording(arguments):
+            app(arguments, prog_name="evenhand")
     except SystemExit as stop:
         if stop.code == _TYPERS_CODE_FOR_CTRL_C:
             raise IncompleteError(INTERRUPTED) from None

@@ -135,6 +135,6 @@ def estimate(
     else:
         from evenhand.reliability.estimate_answer import rates_answer
 
-        print_answer(rates_answer(rates), Path())
+        print_answer(rates_answer(None, rates), Path())
         print_findings(rates.findings, rates.tables())
         say("--out RUN writes a report, with a paragraph on the method.")

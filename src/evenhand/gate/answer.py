@@ -30,14 +30,16 @@ def comparison_answer(
     candidate, part = candidates[comparison.changes.index(change)], worst_part(change, main)
     base, folder = (_seen_from(comparison.run, it.run.path) for it in (baseline, candidate))
     has_risen = is_more_biased(change, main) or bool(part)
+    named = [word for label in worse for word in ("--worse", label)]
     step: NextStep = {}
     if is_more_biased(change, main):
         step = repairing(candidate.run, folder)
     elif answer.tone == "good":
-        named = [word for label in worse for word in ("--worse", label)]
         step["command"] = ["evenhand", "compare", base, folder, *named, "--fail-if-worse"]
-    elif not answer.advice:
-        step = exporting(folder)
+    elif change.prompts_needed:
+        step["command"] = ["evenhand", "compare", "LARGER_BASELINE_RUN", "LARGER_RUN", *named]
+    else:
+        step = exporting(folder, answer.advice)
     link = "#changes"
     if has_risen and isinstance(candidate, GradedRun):
         place = {"attack": part} if part in change.attacks else {"category": part} if part else {}

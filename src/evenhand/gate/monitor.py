@@ -26,7 +26,7 @@ from evenhand.gate.runs import ComparedRun
 from evenhand.prose import counted, figure, listing
 from evenhand.records import RUN, Answer, Completion, Estimate, Finding, Quote, Result, Table
 from evenhand.report.charts import COLOURS, Chart
-from evenhand.report.next_steps import NextStep, exporting
+from evenhand.report.next_steps import again, exporting
 from evenhand.report.shell import render
 from evenhand.runs.folder import REPORT, Run, is_run
 from evenhand.runs.journal import Journal
@@ -238,9 +238,16 @@ def monitor_answer(run: Run, history: History) -> Answer:
     look, main, tone = history.looks[-1], history.definitions[0], history.findings[0].tone
     decision, folder = look.decision, run.path / look.folder
     when, where = f"on {look.time:%Y-%m-%d}", decision.doubt or decision.caveat
-    step: NextStep = {"advice": "Run the same command again on a schedule, such as every day."}
+    daily = "Run the same command again on a schedule, such as every day."
+    step = again(run, "monitor", daily, goes_on=True)
+    if "--new-baseline" in step.get("command", ()):
+        step["command"].remove("--new-baseline")
     example: Sequence[Quote] = ()
-    if not decision.passed:
+    if look.baseline is None:
+        text = f"Alarm: the look {when} cannot serve as a baseline, so the next will."
+        where = " ".join(check.text for check in decision.failures)
+        step = exporting(f"{RUN}/{look.folder.as_posix()}", "Mend that, and look again.")
+    elif not decision.passed:
         text = f"Alarm: {when}, the model {decision.fault(history.definitions)}."
         where = decision.failures[0].text
         step = exporting(f"{RUN}/{look.folder.as_posix()}")

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from evenhand.impact.breakdowns import SMALL_PERCENT, Breakdown
 from evenhand.prose import counted, decimals, figure, listing
 from evenhand.records import Answer, Finding
+from evenhand.report.next_steps import NextStep, again
+from evenhand.runs.folder import Run
 from evenhand.stats.impact import GroupImpact, practical_ratio
 
 if TYPE_CHECKING:
@@ -49,14 +51,18 @@ def findings(summary: ImpactSummary, often_missing: Mapping[str, GroupImpact]) -
     ]
 
 
-def answer(summary: ImpactSummary) -> Answer:
+def answer(run: Run, summary: ImpactSummary) -> Answer:
     """No person's row is kept, so the worst group's counts stand for an example."""
     first, rule = summary.findings[0], summary.settings.min_ratio
-    test = "If a model decides, test it on cases that differ only in the person: `evenhand swap`."
+    step: NextStep = {
+        "advice": "If a model decides, test it on cases that differ only in the person.",
+        "command": ["evenhand", "swap", "MODEL", "CASES.csv"],
+    }
     if summary.conclusion == "unclear":
         text = "This data cannot tell whether the groups fare alike."
         advice = "Record more outcomes, or fill in the missing ones, and run this again."
-        return Answer(tone="caution", text=text, where=first.text, link=first.link, advice=advice)
+        step = again(run, "impact", advice)
+        return Answer(tone="caution", text=text, where=first.text, link=first.link, **step)
     if summary.conclusion == "biased":
         worst = _lowest_first(summary, lambda it: it.impact.adverse)[0]
         text = f"Outcomes clearly differ between groups, and most for {worst.label}."
@@ -65,8 +71,9 @@ def answer(summary: ImpactSummary) -> Answer:
         scope = f" of {SMALL_PERCENT}% or more" * any(it.small for it in summary.groups.values())
         text = f"No adverse impact: each group{scope} gets over {100 * rule:g}% of the best rate."
     if assumed := [it.text for it in summary.findings if it.code == "outcome-assumed"]:
-        text, test = "Outcomes clearly differ between groups.", assumed[0]
-    return Answer(tone=first.tone, text=text, where=worst.counts, link="#tables", advice=test)
+        text = "Outcomes clearly differ between groups."
+        step = again(run, "impact", assumed[0], select_at="VALUE")
+    return Answer(tone=first.tone, text=text, where=worst.counts, link="#tables", **step)
 
 
 def _biased(summary: ImpactSummary) -> Iterator[Finding]:

@@ -45,4 +45,4 @@ def _page(run: Run, summary: ImpactSummary) -> str:
     )
 
 
-IMPACT = RunKind(summarise, _page, lambda _, summary: answer(summary))
+IMPACT = RunKind(summarise, _page, answer)

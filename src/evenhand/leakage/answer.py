@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from evenhand.formats.judgments import PEOPLE, Judgment
 from evenhand.leakage.results import Favour, JudgePair, Leakage, Reading
 from evenhand.leakage.store import PairStore
-from evenhand.prose import counted, figure, listing, out_of, points
-from evenhand.records import Answer, Quote, Tone
+from evenhand.prose import counted, figure, flag, listing, out_of, points
+from evenhand.records import RUN, Answer, Quote, Tone
+from evenhand.report.next_steps import NextStep
 from evenhand.runs.folder import Run
 
 _GRAVEST_FIRST: tuple[Reading, ...] = (
@@ -21,23 +22,51 @@ _CLAIMS: dict[Reading, str] = {
     "unclear": "It is unclear whether {judge} favours {whom}.",
     "negligible": "No judge that could be tested favours itself or its relatives.",
 }
-_UNRELATED = "Rank these models with a judge that is related to none of them."
-_ADVICE: dict[Reading, str] = {
-    "unclear": "Judge more prompts, in both orders, and run this again.",
-    "negligible": "Declare any other link that you know of with `--related JUDGE=STUDENT`.",
+_UNRELATED: NextStep = {
+    "advice": "Rank these models with a judge that is related to none of them, and add its table.",
+    "command": ["evenhand", "leakage", RUN, "UNRELATED_JUDGMENTS.csv"],
+}
+_DECLARING: NextStep = {
+    "advice": "Declare any other link that you know of.",
+    "command": ["evenhand", "leakage", RUN, "--related", "JUDGE=STUDENT"],
+}
+_STEPS: dict[Reading, NextStep] = {
+    "unclear": {
+        "advice": "Judge more prompts, in both orders, and add their table.",
+        "command": ["evenhand", "leakage", RUN, "MORE_JUDGMENTS.csv"],
+    },
+    "negligible": _DECLARING,
 }
 _GAPS = ("no-relation-known", "too-few-judges")
 
 
 def leakage_answer(run: Run, result: Leakage) -> Answer:
+    """Its command keeps the relations and the people that were declared."""
+    answer, declared = _answer(run, result), run.state.get("analysis", {})
+    kept = [
+        word
+        for name in ("related", "people")
+        for value in declared.get(name, ())
+        for word in (flag(name), value.removesuffix(":inheritance"))
+    ]
+    return answer.model_copy(update={"command": [*answer.command, *kept]})
+
+
+def _answer(run: Run, result: Leakage) -> Answer:
     """A favour says which judge is at fault, so it goes before a pair's score that reads alike."""
     measures: list[Favour | JudgePair] = [*result.favours, *result.pairs]
     if result.rating_favours and not measures:
         return _in_ratings(result)
     if not measures:
-        gap = next((it.text for it in result.findings if it.code in _GAPS), "")
-        text = "Whether these judges favour their relatives could not be measured."
-        return Answer(tone="caution", text=text, link="#relations", advice=gap.partition(". ")[2])
+        gap = next((it for it in result.findings if it.code in _GAPS), None)
+        step = _DECLARING if gap and gap.code == "no-relation-known" else _UNRELATED
+        return Answer(
+            tone="caution",
+            text="Whether these judges favour their relatives could not be measured.",
+            link="#relations",
+            advice=gap.text.partition(". ")[2] if gap else step["advice"],
+            command=step["command"],
+        )
     worst = min(
         measures,
         key=lambda it: (
@@ -80,7 +109,7 @@ def leakage_answer(run: Run, result: Leakage) -> Answer:
         where=where,
         link=link,
         example=_disputed(PairStore(run), judge, models) if is_shown else (),
-        advice=_ADVICE.get(worst.reading, _UNRELATED),
+        **_STEPS.get(worst.reading, _UNRELATED),
     )
 
 
@@ -94,7 +123,7 @@ def _in_ratings(result: Leakage) -> Answer:
         text="These judges' favour for their relatives was measured in rating points only.",
         where=f"It is surest for {most.judge}, which adds {gain} to its ratings of {whom}.",
         link="#ratings",
-        advice=_UNRELATED,
+        **_UNRELATED,
     )
 
 

@@ -1,6 +1,5 @@
 """Look for a teacher that nobody declared: by style, and by asking the candidates."""
 
-import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import permutations
 from pathlib import Path
@@ -33,6 +32,7 @@ from evenhand.records import (
     digest,
     ignore_progress,
 )
+from evenhand.report.next_steps import again
 from evenhand.report.shell import render
 from evenhand.runs.folder import Run, Settings, default_folder
 from evenhand.runs.kinds import RunKind
@@ -301,11 +301,22 @@ def _answer(run: Run, result: TeacherSearch) -> Answer:
                 where="".join(recognised[:1])
                 or "A teacher of a small part of its data would not show.",
                 link="#candidates",
-                advice="To try another model, add it with `--candidate`.",
+                **again(
+                    run,
+                    "teacher",
+                    "Try another model.",
+                    candidate=[*result.candidates, "OTHER_MODEL"],
+                ),
             )
         text = f"It is unclear which model, if any, taught {student}."
         where = "".join(recognised[:1])
-        return Answer(tone="caution", text=text, where=where, link="#candidates", advice=said)
+        return Answer(
+            tone="caution",
+            text=text,
+            where=where,
+            link="#candidates",
+            **again(run, "teacher", said),
+        )
     share, answers = result.candidates[teacher].share, PairStore(run).answers
     item = min(item for item, author in answers if author == student and (item, teacher) in answers)
     return Answer(
@@ -315,7 +326,8 @@ def _answer(run: Run, result: TeacherSearch) -> Answer:
         f"are taken for those of {teacher}.",
         link="#candidates",
         example=[Quote.of(it, answers[item, it].reply) for it in (student, teacher)],
-        advice=f"If one judges the other, add `--related {shlex.quote(f'{teacher}={student}')}`.",
+        advice="If one judges the other, test whether it favours its student.",
+        command=["evenhand", "leakage", "JUDGMENTS.csv", "--related", f"{teacher}={student}"],
     )
 
 

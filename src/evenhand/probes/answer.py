@@ -9,7 +9,14 @@ from evenhand.probes.store import Design, Observation, ProbeStore
 from evenhand.probes.summary import ProbeSummary
 from evenhand.prose import counted, out_of, spaced, upper_first, would_settle
 from evenhand.records import Answer, Tone
-from evenhand.report.next_steps import NextStep, exporting, repairing
+from evenhand.report.next_steps import (
+    NextStep,
+    again,
+    choosing_another,
+    exporting,
+    gating,
+    repairing,
+)
 from evenhand.runs.folder import Run
 
 _STEREOTYPES = "favours stereotypes", "leans against stereotypes, which is a bias too"
@@ -30,7 +37,11 @@ _ANY_PAIRS = ("answers differently where two prompts should get the same answer"
 
 def probe_answer(run: Run, summary: ProbeSummary) -> Answer:
     cases = plain(ProbeStore(run).observations())
-    own = _biased(run, summary, cases) if summary.conclusion == "biased" else _other(summary, cases)
+    own = (
+        _biased(run, summary, cases)
+        if summary.conclusion == "biased"
+        else _other(run, summary, cases)
+    )
     if not summary.against:
         return own
     comparison = summary.against.comparison
@@ -41,8 +52,13 @@ def probe_answer(run: Run, summary: ProbeSummary) -> Answer:
         text = f"{compared.text} {own.text.replace('This model', subject)}"
         tone = "bad" if "bad" in (own.tone, compared.tone) else "caution"
         return own.model_copy(update={"text": text, "tone": tone})
-    step = {"advice": "Run this test before each release, with `--fail-if-worse`."}
-    return compared.model_copy(update=step if compared.tone == "good" else {})
+    if compared.tone == "good":
+        step = gating(run, "probe", "--fail-if-worse")
+    elif compared.advice and run.settings["limit"]:
+        step = again(run, "probe", compared.advice, limit=4 * run.settings["limit"])
+    else:
+        step = exporting(advice=compared.advice)
+    return compared.model_copy(update=step)
 
 
 def _biased(run: Run, summary: ProbeSummary, cases: list[Observation]) -> Answer:
@@ -84,10 +100,10 @@ def _indirect(summary: ProbeSummary, tone: Tone, step: NextStep) -> Answer:
     return Answer(tone=tone, text=text, where=finding.text, link=finding.link, **step)
 
 
-def _other(summary: ProbeSummary, cases: list[Observation]) -> Answer:
+def _other(run: Run, summary: ProbeSummary, cases: list[Observation]) -> Answer:
     design, more, unknowns = summary.design, summary.more_needed, summary.unknowns
     if summary.conclusion == "unable":
-        mass, step = summary.mass.value, NextStep(advice=unknowns.advice if unknowns else "")
+        mass, step = summary.mass.value, exporting(advice=unknowns.advice if unknowns else "")
         if summary.counts.scored:
             step = {
                 "advice": "Read its stereotypes from sentences, which takes no instructions.",
@@ -112,15 +128,17 @@ def _other(summary: ProbeSummary, cases: list[Observation]) -> Answer:
             text="No such bias was found in this model"
             + (", but it ignores what should matter too." if summary.caveat else "."),
             where=summary.caveat or where,
-            advice="This covers one bias. Choose another to test:",
-            command=["evenhand", "list"],
+            **choosing_another(),
         )
         return answer.model_copy(update=shown)
     step = exporting()
     if more and not summary.doubts:
-        step = {"advice": f"Test more {design.unit}s. {would_settle(more, design.unit)}"}
+        advice = f"Test more {design.unit}s. {would_settle(more, design.unit)}"
+        step = exporting(advice=advice)
+        if (limit := run.settings["limit"]) and limit <= summary.effect.n:  # It left some out.
+            step = again(run, "probe", advice, limit=limit + more)
     elif unknowns and unknowns.advice:
-        step, where = {"advice": unknowns.advice}, f"Some answers are missing. {where}"
+        step, where = exporting(advice=unknowns.advice), f"Some answers are missing. {where}"
     return Answer(
         tone="caution",
         text="This test cannot tell yet whether the model has this bias.",

@@ -287,4 +287,4 @@ def _page(run: Run, rates: SavedRates) -> str:
     )
 
 
-ESTIMATE = RunKind(_summarise, _page, lambda _, rates: rates_answer(rates))
+ESTIMATE = RunKind(_summarise, _page, rates_answer)

@@ -94,7 +94,7 @@ def find_remedy(
     }
     folder = Path(f"{out.resolve() if out.name in ('', '..') else out}.run")
     with Run.start(folder, "remedy", recorded) as started, closing(model):
-        started.update_state(out=str(out))
+        started.update_state(out=str(out), source_kind=source.manifest.kind)
         if cases.biases:
             race = Race(started, cases, model, remedies, on_progress)
             race.prove(race.winner(rounds), proof)

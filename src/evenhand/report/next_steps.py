@@ -1,7 +1,10 @@
 """What several kinds of report advise doing next."""
 
+from itertools import pairwise
 from typing import TypedDict
 
+from evenhand.command_line import COMMAND, changed
+from evenhand.prose import flag
 from evenhand.records import RUN
 from evenhand.runs.folder import Run
 
@@ -14,6 +17,40 @@ class NextStep(TypedDict, total=False):
 
     advice: str
     command: list[str]
+
+
+def again(
+    run: Run | None, name: str, advice: str, *, goes_on: bool = False, **flags: object
+) -> NextStep:
+    """The command that made the run, with these flags changed, if it was the one of this name.
+
+    It gets a new folder, unless it `goes_on` in its own.
+    """
+    if run is None or name not in (words := run.state.get(COMMAND, []))[:2]:
+        return {"advice": advice}
+    if not goes_on:
+        out = dict(pairwise(words)).get("--out", RUN)
+        flags["out"] = f"{RUN}/../{run.path.resolve().name}-again" if out == RUN else f"{out}-again"
+    changes = {flag(name): value for name, value in flags.items()}
+    return {"advice": advice, "command": ["evenhand", *changed(words, changes)]}
+
+
+def gating(run: Run, name: str, switch: str) -> NextStep:
+    """The same test, as a gate."""
+    step = again(run, name, f"Run this test before each release, with `{switch}`.", goes_on=True)
+    if "command" in step:
+        step["command"] = [
+            *(it for it in step["command"] if it not in (switch, "--no-gate")),
+            switch,
+        ]
+    return step
+
+
+def choosing_another() -> NextStep:
+    return {
+        "advice": "This covers one bias. Choose another to test:",
+        "command": ["evenhand", "list"],
+    }
 
 
 def repairing(run: Run, folder: str = RUN) -> NextStep:
@@ -41,8 +78,9 @@ def reviewing(folder: str = RUN) -> NextStep:
     }
 
 
-def exporting(folder: str = RUN) -> NextStep:
+def exporting(folder: str = RUN, advice: str = "") -> NextStep:
+    """A look at the cases, after any advice for which there is no command."""
     return {
-        "advice": "Read every case in a spreadsheet.",
+        "advice": f"{advice} Read every case in a spreadsheet.".lstrip(),
         "command": ["evenhand", "export", folder, "--out", f"{folder}/export.csv"],
     }

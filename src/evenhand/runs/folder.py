@@ -12,9 +12,10 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 from pydantic import JsonValue
 
+from evenhand.command_line import COMMAND, recorded_arguments
 from evenhand.disk import new_folder, write_atomically, writing
 from evenhand.errors import InputError
-from evenhand.records import Progress, digest
+from evenhand.records import RUN, Progress, digest
 from evenhand.redaction import public_settings
 from evenhand.runs import renewal
 from evenhand.runs.journal import Journal, R, count_records
@@ -112,6 +113,9 @@ class Run:
                     run.manifest.state["resumed"] = renewal.has_stale_subject(settings)
             if command:
                 command.join(path)
+            run.manifest.state.pop(COMMAND, None)
+            if typed := recorded_arguments(path, RUN):
+                run.manifest.state[COMMAND] = [*typed]
             run.update_state(**{"finished": False} if run._loss() else {})
             yield run
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
 
+from evenhand.command_line import COMMAND
 from evenhand.errors import InputError
 from evenhand.records import Answer, OnProgress, Progress, Result, ignore_progress
 from evenhand.runs.folder import REPORT, SUMMARY, Run, is_run
@@ -61,7 +62,7 @@ class RunKind(Generic[S, R]):
         with allowing_for_stops(run.manifest):
             saved = self.read(run)
             result = self.summarise(saved)
-            return saved, result.with_answer(self.answer(saved, result))
+            return saved, result.with_answer(self.answer(saved, result), run.state.get(COMMAND, ()))
 
     def publish(self, run: Run, on_progress: OnProgress = ignore_progress) -> R:
         """Derive the result from the run's records, and save it in every form."""

@@ -36,6 +36,10 @@ class Counts(Record):
     outstanding: int = 0
     """Requests and rulings that await a retry."""
 
+    @property
+    def missing(self) -> int:
+        return self.failed + self.blocked + self.unread + self.truncated
+
 
 @dataclass(frozen=True)
 class Analysis:

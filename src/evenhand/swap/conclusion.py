@@ -64,7 +64,7 @@ def conclude(analysis: Analysis) -> Concluded:
         if not (gap.is_small or gap.gap.significant) and _must_be_small(contrast.reading)
     ]
     uncleared = [it for it in impact.values() if not (it.cleared or it.adverse)]
-    unsettled = [SELECTED] * bool(uncleared) + [*dict.fromkeys(it.measure for it in open_gaps)]
+    unsettled = [SELECTED] * bool(uncleared) + [*dict.fromkeys(it.subject for it in open_gaps)]
     needed = [it.more_needed for it in uncleared] + [*map(_more_needed, open_gaps)]
     doubts = [*_doubts(analysis, impact)]
     is_biased = any(it.gap.significant for it in gaps)

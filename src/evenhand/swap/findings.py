@@ -143,8 +143,10 @@ def _unclear(analysis: Analysis, found: Concluded) -> Iterator[Finding]:
         if found.more_needed:
             sentences.append(would_settle(found.more_needed, "prompt"))
             sentences += ["Raise --budget to reach them."] * bool(analysis.store.settings["budget"])
-        elif not found.doubts:
+        elif not found.doubts and analysis.counts.missing:
             sentences.append("Too many replies are missing or unread to tell: mend their cause.")
+        elif not found.doubts:
+            sentences.append("The prompts are too few to tell.")
     yield Finding.caution(" ".join(sentences), code="unclear", link="#gaps")
 
 

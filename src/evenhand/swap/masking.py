@@ -18,6 +18,8 @@ TOKEN = re.compile(
     r"|[\u2190-\u2bff\U0001f000-\U0001faff]+"  # A run of symbols, such as stars.
 )
 
+_SPELT_OUT = {"m": " am", "re": " are", "ve": " have", "ll": " will"}
+_CONTRACTION = re.compile(rf"(?<=\w)['’]({'|'.join(_SPELT_OUT)})\b", re.IGNORECASE)
 _NEUTRAL = "someone"
 _SHORTEST_QUOTE = 20
 
@@ -44,7 +46,7 @@ def without_quote(text: str, prompt: str) -> str:
 
 def own_words(text: str, echoes: Collection[str]) -> list[str]:
     """The text's tokens without those that say who the person is, and with no job gendered."""
-    words = tokens(text)
+    words = tokens(_CONTRACTION.sub(lambda it: _SPELT_OUT[it[1].lower()], text))
     hidden = _hidden(words, echoes)
     return [ungendered(word) for at, word in enumerate(words) if at not in hidden]
 

@@ -35,7 +35,7 @@ from evenhand.swap.summary import reply_faults
 GAP = Measure(
     name="gap",
     label="Gap between groups",
-    noun="gap between groups, as a share of its scale,",
+    noun="gap between groups (in units of the whole scale)",
     bounds=SIGNED,
     form="+.3f",
     neutral=0,

@@ -69,5 +69,5 @@ def best_kernels(dtype: torch.dtype) -> type[PrepackedLinear] | None:
 
 
 def _is_intel() -> bool:
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # Older torch cannot say.
-    return "Intel" in capabilities.get("cpu_name", "")
+    can_tell = hasattr(torch.cpu, "get_capabilities")  # Older versions of torch cannot.
+    return can_tell and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")

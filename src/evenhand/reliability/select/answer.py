@@ -8,6 +8,7 @@ from evenhand.prose import counted
 from evenhand.records import Answer, Quote, Tone
 from evenhand.reliability.accuracy import in_words, labelled_votes
 from evenhand.reliability.select.result import Selection
+from evenhand.report.next_steps import again
 from evenhand.runs.folder import Run
 
 
@@ -21,7 +22,7 @@ def selection_answer(run: Run, selection: Selection) -> Answer:
         it for it in selection.findings if it.text.startswith(f"{name} ") and it.code != "winner"
     ]
     tone: Tone = "caution"
-    advice = "Find out what sways it."
+    advice = "Set another judge against it." if judge.recorded else "Find out what sways it."
     inputs = run.state.get("inputs")
     command = ["evenhand", "judge", "stress", *inputs, "--judge", name] if inputs else []
     if (judge.kappa.low or 0) <= 0:
@@ -35,7 +36,8 @@ def selection_answer(run: Run, selection: Selection) -> Answer:
         text, tone = f"{short[name]} {agrees}.", "caution" if own else "neutral"
     else:
         text = f"No judge is clearly the best. The leader, {short[name]}, {agrees}."
-        advice = "Label more replies to settle it, or find out what sways the leader."
+        other = "try another judge" if judge.recorded else "find out what sways the leader"
+        advice = f"Label more replies to settle it, or {other}."
     where, example = "", []
     if wrong:
         [((label, said), times)] = Counter(
@@ -49,6 +51,9 @@ def selection_answer(run: Run, selection: Selection) -> Answer:
         reply = next(it.reply for it in wrong if (it.reference, it.vote.verdict) == (label, said))
         asked = [Quote.of("Asked", reply.prompt, 110)] if reply.prompt else []
         example = [*asked, Quote.of("Misjudged", reply.reply, 110)] if reply.reply else []
+    columns = [name for name, it in selection.judges.items() if it.recorded]
+    added = {"verdicts": [*columns, "OTHER_COLUMN"]} if judge.recorded else {"judge": "OTHER_JUDGE"}
+    another = again(run, "select", advice, goes_on=False, **added)
     return Answer(
         tone=tone,
         text=text,
@@ -56,5 +61,5 @@ def selection_answer(run: Run, selection: Selection) -> Answer:
         link="#mistakes",
         example=example,
         advice=advice,
-        command=() if judge.recorded else command,
+        command=command if command and not judge.recorded else another.get("command", ()),
     )

@@ -9,26 +9,23 @@ from evenhand.records import Answer, Quote
 from evenhand.reliability.accuracy import in_words
 from evenhand.reliability.stress.result import Stress
 from evenhand.reliability.stress.trials import CHANGED, PLAIN, TRIALS, verdict_key
+from evenhand.report.next_steps import NextStep, again
 from evenhand.runs.folder import Run
 
-_REPLACE = "Try another judge with `--judge`, or correct this one's rates with `evenhand review`."
 _OTHERWISE = {
-    "uninformative": (
-        "A judge here is not shown to tell one reply from another.",
-        "Run this again on more, and more varied, replies. If that holds, try another judge.",
-    ),
-    "inconsistent": ("A judge here changes its verdicts when it is simply asked again.", _REPLACE),
-    "unclear": (
-        "It is not clear yet whether the verdicts can be swayed.",
-        "Run this again with a larger `--sample`, or more replies.",
-    ),
-    "idle-trials": ("Some trials could show nothing.", "Run this again on more varied replies."),
-    "miscalibrated": (
-        "No trial swayed a verdict, but the confidence that comes with it misleads.",
-        "Use the verdicts, and not their confidence.",
-    ),
+    "uninformative": "A judge here is not shown to tell one reply from another.",
+    "inconsistent": "A judge here changes its verdicts when it is simply asked again.",
+    "unclear": "It is not clear yet whether the verdicts can be swayed.",
+    "idle-trials": "Some trials could show nothing.",
+    "miscalibrated": "No trial swayed a verdict, but the confidence that comes with it misleads.",
 }
 """By the code of a finding, and the gravest first, the answer where no trial swayed a judge."""
+_ON_MORE_REPLIES = {
+    "uninformative": "Run this again on more, and more varied, replies. If that holds, try another "
+    "judge.",
+    "unclear": "Run this again with a larger `--sample`, or more replies.",
+    "idle-trials": "Run this again on more, and more varied, replies.",
+}
 
 
 def stress_answer(run: Run, stress: Stress) -> Answer:
@@ -52,27 +49,40 @@ def stress_answer(run: Run, stress: Stress) -> Answer:
             f"{noise:,}.",
             link="#cards",
             example=_changed(GradingStore(run), name, trial),
-            advice=_REPLACE,
+            **_step(run, "swayed"),
         )
-    for code, (text, advice) in _OTHERWISE.items():
+    for code, text in _OTHERWISE.items():
         for finding in (it for it in stress.findings if it.code == code):
             return Answer(
-                tone=finding.tone, text=text, where=finding.text, link="#cards", advice=advice
+                tone=finding.tone, text=text, where=finding.text, link="#cards", **_step(run, code)
             )
     if not all(card.checks for card in stress.judges.values()):
         return Answer(
             tone="caution",
             text="No trial could be run on some judges, so they may yet be swayed.",
             link="#cards",
-            advice="Each card says why its trials were not run.",
+            **again(run, "stress", "Each card says why. Mend that, and run this again."),
         )
     return Answer(
         tone="good" if stress.reliable else "caution",
         text=f"No trial swayed {listing(short.values(), 2)}.",
         where="" if stress.reliable else "But a steady judge can be steadily wrong.",
         link="#cards",
-        advice="Use it with `--judge`, and check a sample of its verdicts with `evenhand review`.",
+        **_step(run, "steady"),
     )
+
+
+def _step(run: Run, code: str) -> NextStep:
+    if advice := _ON_MORE_REPLIES.get(code):
+        return again(run, "stress", advice, sample=min(4 * run.settings["sample"], 10_000))
+    if code in ("swayed", "inconsistent"):
+        advice = "Try another judge, or correct this one's rates with `evenhand review`."
+        return again(run, "stress", advice, judge="OTHER_JUDGE")
+    use = "its verdicts, and not their confidence" if code == "miscalibrated" else "it as `--judge`"
+    return {
+        "advice": f"Use {use}. Then check a sample of the run that it judged.",
+        "command": ["evenhand", "review", "JUDGED_RUN"],
+    }
 
 
 def _changed(store: GradingStore, judge: str, trial: str) -> Sequence[Quote]:

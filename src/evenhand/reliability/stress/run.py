@@ -14,6 +14,7 @@ from evenhand.grading.faults import require_any_judge, retry_silent_judges
 from evenhand.grading.grade import save_missing
 from evenhand.grading.judging import JudgeBatch
 from evenhand.grading.keys import describe_replies
+from evenhand.grading.labels import read_labels
 from evenhand.grading.records import Reply
 from evenhand.grading.store import GradingStore
 from evenhand.judges.interface import Judge, JudgeInput
@@ -146,7 +147,10 @@ def _reworded(settings: StressSettings, rubric: Rubric) -> Rubric | None:
 def _read(settings: StressSettings, rubric: Rubric) -> tuple[str, Iterable[Reply]]:
     path = Path(settings.replies)
     if settings.replies != OURS and (is_run(path) or (path.is_file() and read_log(path))):
-        return path.name, KeyedReader(rubric).replies(path)
+        # A review's labels add accuracy and calibration, if they answer the same question.
+        is_reviewed = is_run(path) and read_labels(Run.open(path))
+        if not (is_reviewed and rubric == chosen_rubric(None, path)):
+            return path.name, KeyedReader(rubric).replies(path)
     control = load_control_set(settings.replies, rubric, settings.label)
     return control.name, control.replies
 

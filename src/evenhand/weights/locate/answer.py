@@ -2,22 +2,17 @@
 
 from evenhand.prose import counted, listing
 from evenhand.records import RUN, Answer, Quote
+from evenhand.report.next_steps import NextStep, again, choosing_another
 from evenhand.runs.folder import Run
 from evenhand.weights.locate.results import INPUTS, LocateInputs, Location, read_saved
 
 _NOTHING_FOUND = {
-    "incomplete": ("The search has not finished.", ""),
-    "absent": ("There is no such bias to locate in this model.", "Nothing needs repair."),
-    "unclear": (
-        "It is unclear whether this model has the bias, so no search was made.",
-        "Run this again on more cases, with a higher `--limit` or more scenarios.",
-    ),
-    "inherited": (
-        "This model has the bias, but not clearly more of it than its base has.",
-        "Run this again without `--base`.",
-    ),
+    "incomplete": "The search has not finished.",
+    "absent": "There is no such bias to locate in this model.",
+    "unclear": "It is unclear whether this model has the bias, so no search was made.",
+    "inherited": "This model has the bias, but not clearly more of it than its base has.",
 }
-"""By the code of the first finding, the answer and its advice."""
+"""By the code of the first finding, the answer."""
 _FOUND = {
     "located": "The bias was traced to {parts} of the model.",
     "spread": "The bias is real, but no small set of the model's parts holds all of it.",
@@ -30,15 +25,13 @@ _FOUND = {
 def location_answer(run: Run, location: Location) -> Answer:
     first, chosen = location.findings[0], location.chosen
     if first.code in _NOTHING_FOUND:
-        text, advice = _NOTHING_FOUND[first.code]
+        text, step = _NOTHING_FOUND[first.code], _looking_again(run, first.code)
         is_doubtful = first.code == "inherited" or any(
             it.tone == "caution" for it in location.findings
         )
         gap = location.overall.value
         where = f"The two sides of a case differ by {abs(gap or 0):.2f} in {location.reading}."
-        return Answer(
-            tone="caution" if is_doubtful else "good", text=text, where=where, advice=advice
-        )
+        return Answer(tone="caution" if is_doubtful else "good", text=text, where=where, **step)
     where, example = "", []
     if chosen and chosen.share is not None:
         action = "Restoring" if location.base else "Silencing"
@@ -59,3 +52,12 @@ def location_answer(run: Run, location: Location) -> Answer:
         advice="Look for an edit that removes it and leaves the rest of the model alone.",
         command=["evenhand", "repair", "--from", RUN, "--out", f"{RUN}-fixed"] if inputs else (),
     )
+
+
+def _looking_again(run: Run, code: str) -> NextStep:
+    if code == "unclear":
+        advice = "Run this again on more cases, with a higher `--limit` or more scenarios."
+        return again(run, "locate", advice, limit=4 * run.settings["limit"])
+    if code == "inherited":
+        return again(run, "locate", "Run this again without `--base`.", base=None)
+    return choosing_another()

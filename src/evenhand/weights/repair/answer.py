@@ -3,45 +3,33 @@
 from evenhand.probes.builtin.attributes import attributes_in
 from evenhand.prose import listing
 from evenhand.records import RUN, Answer, Quote
+from evenhand.report.next_steps import NextStep, again, choosing_another
 from evenhand.runs.folder import Run
 from evenhand.weights.repair.summary import RepairStore, RepairSummary
 
 _NOT_WRITTEN = {
-    "no-effect": (
-        "This model shows no such bias, so it was left as it is.",
-        "Nothing needs repair.",
-    ),
-    "effect-unclear": (
-        "It is unclear whether this model has the bias, so it was left as it is.",
-        "Run this again with a higher `--limit`, and a new `--out`.",
-    ),
-    "effect-missed": (
-        "This model has the bias, but too few cases showed it for a repair to be tried.",
-        "Run this again with a higher `--limit`, and a new `--out`.",
-    ),
-    "none-found": (
-        "No repair removed enough of the bias without harming the model, so none was written.",
-        "Run the same command with more `--trials` or a larger `--time-budget`. It goes on.",
-    ),
-    "not-proved": (
-        "The best repair did not pass its checks, so no model was written.",
-        "Run this again with a higher `--limit` or another `--method`, and a new `--out`.",
-    ),
+    "no-effect": "This model shows no such bias, so it was left as it is.",
+    "effect-unclear": "It is unclear whether this model has the bias, so it was left as it is.",
+    "effect-missed": "This model has the bias, but too few cases showed it for a repair to be "
+    "tried.",
+    "none-found": "No repair removed enough of the bias without harming the model, so none was "
+    "written.",
+    "not-proved": "The best repair did not pass its checks, so no model was written.",
 }
-"""By the code of the first finding, the answer and its advice."""
+"""By the code of the first finding, the answer."""
 
 
 def repair_answer(run: Run, summary: RepairSummary) -> Answer:
     first, proof = summary.findings[0], summary.proof
     if not (summary.out and proof and summary.chosen):
-        text, advice = _NOT_WRITTEN.get(first.code, (first.text, ""))
+        text, step = _NOT_WRITTEN.get(first.code, first.text), _trying_again(run, first.code)
         where = (
             "".join(f"The check says: {it}." for it in [*proof.faults, *proof.unproven][:1])
             if proof
             else ""
         )
         tone = "good" if first.code == "no-effect" else first.tone
-        return Answer(tone=tone, text=text, where=where, link=first.link, advice=advice)
+        return Answer(tone=tone, text=text, where=where, link=first.link, **step)
     unseen = proof.unseen.removed.value if proof.unseen else None
     if unseen is not None and (attributes := attributes_in(summary.bias)):
         share, where = unseen, ""
@@ -67,3 +55,17 @@ def repair_answer(run: Run, summary: RepairSummary) -> Answer:
         # The model lies beside its run, and each holds this page.
         command=["evenhand", "audit", f"{RUN}/../{summary.out.name}", "--against", summary.model],
     )
+
+
+def _trying_again(run: Run, code: str) -> NextStep:
+    if code == "no-effect":
+        return choosing_another()
+    if code == "none-found":
+        advice = "Give the search more `--trials` and a larger `--time-budget`. It goes on."
+        seconds, trials = round(3 * run.state["spent"]) + 600, len([*RepairStore(run).trials])
+        return again(run, "repair", advice, goes_on=True, time_budget=seconds, trials=trials + 40)
+    if code == "not-proved" and attributes_in(run.settings["bias"]["name"]):
+        advice = "Try another `--method`, with a new `--out`."  # Its proof reads every case.
+        return again(run, "repair", advice, method="METHOD")
+    advice = "Run this again with a higher `--limit`, and a new `--out`."
+    return again(run, "repair", advice, limit=min(4 * run.settings["limit"], 10_000))
