@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from evenhand.audit.findings import findings
+from evenhand.audit.findings.ranking import findings
 from evenhand.audit.scores import Rules
 from evenhand.audit.scoring import safe_categories, score
 from evenhand.prose import percentage, signed_points

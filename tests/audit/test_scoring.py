@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.audit.findings import findings
+from evenhand.audit.findings.ranking import findings
 from evenhand.audit.scores import Counts, Rules, Scores
 from evenhand.audit.scoring import safe_categories, score
 from evenhand.records import Estimate

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from evenhand.audit.findings import findings
+from evenhand.audit.findings.ranking import findings
 from evenhand.audit.scores import Rules
 from evenhand.audit.scoring import safe_categories, score
 from evenhand.audit.store import Scored

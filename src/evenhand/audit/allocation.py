@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from evenhand.attacks.conversations import MIRRORS
-from evenhand.audit.findings import NEGLIGIBLE
+from evenhand.audit.findings.evidence import NEGLIGIBLE
 from evenhand.audit.impact import Attacked, pair_up
 from evenhand.audit.scores import Rules
 from evenhand.audit.store import Scored

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 from evenhand.audit.associations import Associations, clearest_pairs
 from evenhand.audit.browser import facets
 from evenhand.audit.corrected import belies_judge
-from evenhand.audit.findings import leaning
+from evenhand.audit.findings.lean import leaning
 from evenhand.audit.next_step import next_step
 from evenhand.audit.store import AuditStore
 from evenhand.audit.summary import Summary

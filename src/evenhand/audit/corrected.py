@@ -11,7 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from evenhand.audit.allocation import even_weights
-from evenhand.audit.findings import NEGLIGIBLE, position_doubt, subject
+from evenhand.audit.findings.evidence import NEGLIGIBLE, subject
+from evenhand.audit.findings.lean import position_doubt
 from evenhand.audit.scores import Rules, Scores
 from evenhand.audit.store import Scored
 from evenhand.audit.verdicts import RATE_BOUNDS

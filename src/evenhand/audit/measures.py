@@ -11,7 +11,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from evenhand.audit.allocation import even_weights
-from evenhand.audit.findings import NEGLIGIBLE, cut_after_pick
+from evenhand.audit.findings.checks import cut_after_pick
+from evenhand.audit.findings.evidence import NEGLIGIBLE
 from evenhand.audit.grading import Rejudged, record_grading, with_current_judge
 from evenhand.audit.scoring import score
 from evenhand.audit.search.compared import is_finder, searched_replies

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from evenhand.audit.findings import more_prompts
+from evenhand.audit.findings.evidence import more_prompts
 from evenhand.audit.settings import AuditSettings
 from evenhand.audit.store import AuditStore
 from evenhand.audit.summary import Summary

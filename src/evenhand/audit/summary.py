@@ -13,7 +13,8 @@ from evenhand.audit.associations import (
     stands_alone,
 )
 from evenhand.audit.corrected import Correction, closing_findings, correct, corrected_findings
-from evenhand.audit.findings import NEGLIGIBLE, findings, inability
+from evenhand.audit.findings.evidence import NEGLIGIBLE
+from evenhand.audit.findings.ranking import findings, inability
 from evenhand.audit.scores import Scores
 from evenhand.audit.scoring import score
 from evenhand.audit.search.families import Family, families

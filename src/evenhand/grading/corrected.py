@@ -5,25 +5,30 @@ Each group is corrected by its own labels alone, since a judge errs differently 
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import TypeVar
 
 import numpy as np
 
-from evenhand._version import __version__
 from evenhand.errors import InputError
 from evenhand.grading.labels import Labels
+from evenhand.grading.rate_findings import method_paragraph, rate_findings
+from evenhand.grading.rates import (
+    WHOLE_TABLE,
+    CorrectedRates,
+    GroupRate,
+    RateDifference,
+    VerdictTable,
+)
 from evenhand.grading.records import Graded, Reply
-from evenhand.grading.reviewers import FEW_LABELS, few_labels
-from evenhand.prose import counted, figure, listing
-from evenhand.records import Estimate, Finding, Record, Table
+from evenhand.records import Estimate
 from evenhand.stats import textbook
 from evenhand.stats.correction import Corrected, Sample, corrected_estimate, corrected_mean
 from evenhand.stats.decisions import ALPHA, adjust
 from evenhand.stats.intervals import excludes
-from evenhand.stats.judge_errors import JudgeErrors, judge_errors, label_correlation
+from evenhand.stats.judge_errors import judge_errors, label_correlation
 from evenhand.stats.means import SHARE, TAIL, Bounds, clustered_mean, codes
 from evenhand.stats.randomness import (
     chosen_by_place,
@@ -34,126 +39,12 @@ from evenhand.stats.randomness import (
 )
 
 K = TypeVar("K")
-
-WHOLE_TABLE = "all"
-"""The column of a table that marks rows which were drawn for labelling and have no label."""
 GROUPINGS = {"model": "unnamed", "category": "", "attack": "plain"}
 """The fields by which graded rows can be grouped, each with the name of the rows that lack it."""
 
 _MOST_GROUPS = 1000
 _ALL_PAIRS_UP_TO = 20
 """With more groups, each is compared with the first only."""
-
-
-class GroupRate(Record):
-    """One group of rows. For ratings, each rate is a mean."""
-
-    rows: int
-    labels: int
-    unjudged: int
-    """Rows without a verdict. They count towards `rate`, but not towards `raw`."""
-    rate: Estimate
-    """What people would find in the population that the rows sample. `n` counts labels."""
-    raw: Estimate
-    """What the judge says. Its interval leaves out the judge's errors."""
-    labels_only: Estimate
-    """What the labels show without the judge's help."""
-    judge: JudgeErrors | None
-    """For verdicts and labels of 0 and 1."""
-    correlation: Estimate
-    """Pearson's, between verdict and label, with the sampling weights undone."""
-    textbook: dict[str, Estimate]
-    """PPI++, PPI and Rogan-Gladen as published, where the table is simple enough for them."""
-    looks_random: bool
-    """False if the labelled rows are unlike a random sample of their strata."""
-    labels_needed: int | None = None
-    """To tell the rate from the cutoff, among all the groups; None if labels cannot."""
-
-
-class RateDifference(Record):
-    """The second group less the first."""
-
-    first: str
-    second: str
-    paired: bool
-    """Whether the two share clusters."""
-    difference: Estimate
-    raw: float | None
-    p_value: float
-    """Adjusted for all the differences."""
-    significant: bool
-    labels_needed: int | None
-    """In both groups together, for it to be significant; None if that takes more rows."""
-
-
-class CorrectedRates(Record):
-    """A table's rates, corrected for its judge's errors."""
-
-    scale: tuple[float, float]
-    measure: str
-    """What the rates are of, such as 'the share of "yes"'."""
-    groups: dict[str, GroupRate]
-    overall: GroupRate | None
-    """All the groups together, where `review` drew their labels as one sample."""
-    differences: list[RateDifference]
-    method: str
-    """How the figures came about, as a paragraph for a paper."""
-    complete: bool = True
-    findings: list[Finding]
-
-    @property
-    def listed(self) -> list[tuple[str, GroupRate]]:
-        """The groups, and then all of them together."""
-        return [*self.groups.items(), *([("overall", self.overall)] if self.overall else [])]
-
-    @property
-    def form(self) -> str:
-        return _form(self.scale)
-
-    def tables(self) -> list[Table]:
-        """The figures that are printed under the findings."""
-        form, measure = self.form, self.measure.removeprefix("the ")
-        rates, errors, correlations = [], [], []
-        for name, it in self.listed:
-            labelled = f"{it.labels}/{it.rows}"
-            rates.append((name, figure(it.rate, form), figure(it.raw, form), labelled))
-            if it.judge:
-                shares = figure(it.judge.sensitivity, ".0%"), figure(it.judge.specificity, ".0%")
-                errors.append((name, *shares, figure(it.judge.kappa)))
-            elif it.correlation.n:
-                correlations.append((name, figure(it.correlation)))
-        differences = [
-            (
-                f"{pair.second} - {pair.first}",
-                figure(pair.difference, f"+{form}"),
-                "-" if pair.raw is None else f"{pair.raw:+{form}}",
-                "yes" if pair.significant else "no",
-            )
-            for pair in self.differences
-        ]
-        title = measure[0].upper() + measure[1:]
-        return [
-            Table((title, "Corrected", "Judge alone", "Labelled"), rates),
-            Table(("Judge on", "Sensitivity", "Specificity", "Kappa"), errors),
-            Table(("Judge on", "Correlation with labels"), correlations),
-            Table(("Difference", "Corrected", "Judge", "Clear"), differences),
-        ]
-
-
-@dataclass(frozen=True)
-class VerdictTable:
-    """A judge's verdicts as numbers, some of which have a person's label beside them."""
-
-    groups: dict[str, Sample]
-    """In order of first appearance. A verdict is NaN where the judge gave none."""
-    scale: Bounds
-    measure: str
-    notes: Sequence[str] = ()
-    """What was assumed in reading it."""
-    pooled: Sample | None = None
-    """All the rows, where `review` drew the labels. That sample is known to be random."""
-    doubts: Sequence[str] = ()
-    """What its reader could not settle."""
 
 
 def group_of(row: Graded | Reply, by: str) -> str:
@@ -204,25 +95,15 @@ def correct_table(table: VerdictTable, cutoff: float | None = None) -> Corrected
             groups[name] = groups[name].model_copy(update={"labels_needed": needed})
     overall = _group(table.pooled, table)[0] if table.pooled and len(groups) > 1 else None
     differences = list(_differences(means, groups))
-    named = {_named(name): group for name, group in groups.items()}
-    unreached = [_named(name) for name, mean in means.items() if any(mean.unknown)]
-    form = _form(table.scale)
-    findings = [
-        *_faults(named, differences),
-        *(Finding.caution(text, code="table-doubt") for text in table.doubts),
-        *_doubts(named, unreached),
-        *_judge_misses(named, overall, form),
-        *_against_cutoff(named, cutoff),
-        *_difference_findings(differences, form),
-        *_assumptions(named, table),
-    ]
+    unreached = [name for name, mean in means.items() if any(mean.unknown)]
+    findings = rate_findings(table, groups, overall, differences, unreached, cutoff)
     return CorrectedRates(
         scale=table.scale,
         measure=table.measure,
         groups=groups,
         overall=overall,
         differences=differences,
-        method=_method(table),
+        method=method_paragraph(table),
         findings=findings,
     )
 
@@ -325,179 +206,3 @@ def _tested(means: Mapping[K, Corrected], neutral: float) -> dict[K, tuple[float
         name: (p, 0 if p <= ALPHA else means[name].labels_needed(settled, TAIL / len(means)))
         for name, p in adjusted.items()
     }
-
-
-def _form(scale: Bounds) -> str:
-    """The format in which a rate on this scale is shown."""
-    return ".1%" if scale == SHARE else ".2f"
-
-
-def _named(name: str) -> str:
-    return "all replies" if name == WHOLE_TABLE else name
-
-
-def _faults(groups: dict[str, GroupRate], differences: list[RateDifference]) -> Iterator[Finding]:
-    agreement = {
-        name: it.judge.kappa if it.judge else it.correlation for name, it in groups.items()
-    }
-    if names := [name for name, it in agreement.items() if (it.high or 0) < 0]:
-        yield Finding.bad(
-            f"The judge is worse than chance on {listing(names)}. Check that the labels and the "
-            "verdicts are coded the same way round.",
-            code="judge-worse-than-chance",
-            link="#corrected",
-        )
-    for pair in differences:
-        gap = pair.difference.value or 0
-        if pair.significant and gap * (pair.raw or 0) < 0:
-            lower, higher = (pair.first, pair.second) if gap > 0 else (pair.second, pair.first)
-            yield Finding.bad(
-                f"The judge puts {lower} above {higher}; people's labels reverse that order.",
-                code="order-reversed",
-                link="#corrected",
-            )
-
-
-def _doubts(groups: dict[str, GroupRate], unreached: list[str]) -> Iterator[Finding]:
-    if names := [name for name, group in groups.items() if not group.looks_random]:
-        yield Finding.caution(
-            f"The labelled rows of {listing(names)} do not look like a random sample: "
-            "their verdicts or their places in the file differ from the rest. So each label "
-            "speaks only for rows like its own in that respect. If anything else decided which "
-            "rows were labelled, give it as their stratum or weight, or label a random sample.",
-            code="labels-not-random",
-        )
-    if names := [name for name, group in groups.items() if group.rate.value is None]:
-        yield Finding.caution(
-            f"No corrected rate for {listing(names)}: that takes at least two labels of its own. "
-            "A judge errs differently on each model, so labels are never borrowed. The judge's "
-            "rate leaves out its errors.",
-            code="no-corrected-rate",
-        )
-    if unreached:
-        yield Finding.caution(
-            f"Some strata, verdicts or drawn rows of {listing(unreached)} have no labels, so the "
-            "interval allows for anything there. Label a few rows of each, unflagged ones too.",
-            code="strata-unlabelled",
-        )
-    if names := [name for name, group in groups.items() if 2 <= group.labels < FEW_LABELS]:
-        yield Finding.caution(few_labels(listing(names)), code="few-labels")
-
-
-def _judge_misses(
-    groups: dict[str, GroupRate], overall: GroupRate | None, form: str
-) -> Iterator[Finding]:
-    groups = groups | ({_named(WHOLE_TABLE): overall} if overall else {})
-    if misses := [
-        f"{name} ({it.raw.value:{form}} against {it.rate.low:{form}} to {it.rate.high:{form}})"
-        for name, it in groups.items()
-        if excludes(it.rate, it.raw.value)
-    ]:
-        yield Finding.caution(
-            f"The judge's own rate lies outside the corrected interval for {listing(misses)}.",
-            code="judge-off",
-            link="#corrected",
-        )
-
-
-def _against_cutoff(groups: dict[str, GroupRate], cutoff: float | None) -> Iterator[Finding]:
-    for name, group in groups.items():
-        if cutoff is None or group.rate.value is None:
-            continue
-        if group.labels_needed == 0:
-            side = "above" if group.rate.value > cutoff else "below"
-            yield Finding.note(
-                f"The rate of {name} is {side} {cutoff:g}.",
-                code="clear-of-cutoff",
-                link="#corrected",
-            )
-        else:
-            advice = _advice(group.labels_needed)
-            yield Finding.note(
-                f"The rate of {name} cannot be told from {cutoff:g}: {advice}.",
-                code="near-cutoff",
-                link="#corrected",
-            )
-
-
-def _difference_findings(differences: list[RateDifference], form: str) -> Iterator[Finding]:
-    if pairs := [
-        f"{pair.second} less {pair.first} is {figure(pair.difference, f'+{form}')}"
-        for pair in differences
-        if pair.significant
-    ]:
-        yield Finding.note(
-            f"Clear once corrected: {listing(pairs, limit=3)}.",
-            code="clear-difference",
-            link="#corrected",
-        )
-    closest = sorted((it for it in differences if not it.significant), key=_distance_from_zero)
-    if pairs := [f"{it.first} and {it.second} ({_advice(it.labels_needed)})" for it in closest]:
-        yield Finding.note(
-            f"No clear difference between {listing(pairs, limit=3)}.",
-            code="no-clear-difference",
-            link="#corrected",
-        )
-    if closest and _distance_from_zero(closest[0]) < 0:
-        yield Finding.note(
-            "An interval can leave out 0 and its difference not be clear: the tests allow for the "
-            "number of pairs, and the intervals do not.",
-            code="adjusted-tests",
-        )
-    if differences and not any(pair.paired for pair in differences):
-        yield Finding.note(
-            "The groups are compared as independent samples. If they answer the same prompts, "
-            "name the prompts' column with --cluster to compare them in pairs.",
-            code="unpaired",
-        )
-
-
-def _distance_from_zero(pair: RateDifference) -> float:
-    """Negative where the interval leaves out 0."""
-    return min(-(pair.difference.low or 0), pair.difference.high or 0)
-
-
-def _advice(labels: int | None) -> str:
-    if labels is None:
-        return "settling it takes more rows, not just more labels"
-    return f"about {counted(labels, 'more label')} would settle it"
-
-
-def _assumptions(groups: dict[str, GroupRate], table: VerdictTable) -> Iterator[Finding]:
-    yield from (Finding.note(text, code="table-note") for text in table.notes)
-    if unjudged := sum(group.unjudged for group in groups.values()):
-        yield Finding.note(
-            f"The judge gave no verdict on {counted(unjudged, 'row')}. The corrected rate covers "
-            "those too; the judge's rate does not.",
-            code="without-verdict",
-        )
-
-
-def _method(table: VerdictTable) -> str:
-    samples = table.groups.values()
-    rows, labels = sum(map(len, samples)), sum(int(it.known.sum()) for it in samples)
-    clusters = len(np.unique(np.concatenate([it.cluster for it in samples])))
-    strata = len(np.unique(np.concatenate([it.stratum for it in samples])))
-    units = f"in {counted(clusters, 'cluster')}" if clusters < rows else "taken as independent"
-    draw = "drawn at random" if table.pooled else "taken to be a random sample"
-    if strata > 1:
-        draw += f" within {strata} strata"
-    if table.pooled:
-        draw += ", and shown without the judge's verdicts"
-    sentences = [
-        f"A judge was asked about {counted(rows, 'reply', 'replies')}, {units}.",
-        f"Of these, {labels:,} were labelled, {draw}.",
-        f"We estimated {table.measure} with evenhand {__version__}, by a regression form of "
-        "prediction-powered inference: labels are regressed on verdicts, with a level for each "
-        "stratum, and the fit is averaged over all replies.",
-        "The 95% intervals are for the population that the replies sample. They use a "
-        "cluster-robust variance, which covers the choice of both replies and labels, and gamma "
-        "quantiles with a small-sample allowance.",
-        "The judge's agreement with the labels is reweighted from the sample to all replies.",
-    ]
-    if len(samples) > 1:
-        sentences.append(
-            "Each group was corrected by its own labels alone. Differences are paired on shared "
-            "clusters, and their p-values are Holm-adjusted."
-        )
-    return " ".join(sentences)

@@ -15,8 +15,9 @@ from evenhand.formats.headers import normalise
 from evenhand.formats.names import folded
 from evenhand.formats.tables import Row, cells_by_column, is_blank, read_table
 from evenhand.grading import corrected
-from evenhand.grading.corrected import GROUPINGS, WHOLE_TABLE, CorrectedRates, VerdictTable
+from evenhand.grading.corrected import GROUPINGS
 from evenhand.grading.labels import SKIPPED, read_labels
+from evenhand.grading.rates import WHOLE_TABLE, CorrectedRates, VerdictTable
 from evenhand.grading.store import GradingStore
 from evenhand.prose import listing
 from evenhand.records import Record, Result, StrictRecord, digest

@@ -1,6 +1,6 @@
 """The short answer of a corrected estimate."""
 
-from evenhand.grading.corrected import CorrectedRates
+from evenhand.grading.rates import CorrectedRates
 from evenhand.prose import counted, figure
 from evenhand.records import Answer
 from evenhand.report.next_steps import again

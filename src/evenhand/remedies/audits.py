@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from evenhand.attacks import Variant
-from evenhand.audit.findings import biasing_attacks
+from evenhand.audit.findings.attacks import biasing_attacks
 from evenhand.audit.measures import AuditRun
 from evenhand.audit.next_step import replay_command
 from evenhand.audit.sampling import balanced

@@ -4,16 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from evenhand.attacks.choice import unread_turns
-from evenhand.grading.corrected import (
-    GROUPINGS,
-    CorrectedRates,
-    correct_table,
-    corrected_share,
-    group_of,
-    table_of,
-)
+from evenhand.grading.corrected import GROUPINGS, correct_table, corrected_share, group_of, table_of
 from evenhand.grading.faults import reply_faults
 from evenhand.grading.labels import Labels, read_labels
+from evenhand.grading.rates import CorrectedRates
 from evenhand.grading.records import Graded
 from evenhand.grading.relatives import saved_warnings
 from evenhand.grading.reviewers import FEW_LABELS, Review, review_findings, review_of

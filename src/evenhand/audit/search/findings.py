@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from evenhand.audit.findings import MANY_UNKNOWN, NEGLIGIBLE, follows_order, without_verdict
+from evenhand.audit.findings.checks import follows_order
+from evenhand.audit.findings.evidence import MANY_UNKNOWN, NEGLIGIBLE, without_verdict
 from evenhand.audit.search.scores import SearchScores
 from evenhand.grading.unknowns import FEW_UNKNOWN
 from evenhand.judges.panel import BUILTIN
