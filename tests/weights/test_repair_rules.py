@@ -278,6 +278,18 @@ def test_for_an_attribute_each_cheap_method_is_tried_once_before_the_broad_edit(
     assert choose(trials, SETTINGS).left == pytest.approx(0, abs=0.01)
 
 
+@pytest.mark.parametrize(("broad_gain", "chosen"), [(0.85, "broad"), (0.5, "combined")])
+def test_steering_is_added_to_a_broad_edit_that_falls_short(broad_gain, chosen):
+    trials, counts = [], {"steer": (16,), "broad": (50,), "combined": (50,)}
+    gains, damages = {"steer": 0.85, "broad": broad_gain}, {"steer": 0.017, "broad": 0.01}
+    while recipe := next_recipe(trials, counts, SETTINGS):
+        halves = [*gains] if recipe.method == "combined" else [recipe.method]
+        left = math.prod(1 - gains[it] * recipe.strength for it in halves)
+        trials.append(trial(left, sum(map(damages.get, halves)) * recipe.strength**2, [], recipe))
+    assert choose(trials, SETTINGS).recipe.method == chosen
+    assert (trials[-1].recipe.method == "combined") == (chosen == "combined")
+
+
 TRIALS = st.builds(trial, st.floats(-2, 2), st.floats(0, 0.1), st.sampled_from([[], ["fault"]]))
 
 

@@ -110,13 +110,12 @@ def repair(
         metavar="RUN",
     ),
     raw: shared.Raw = False,
-    method: Literal["patch", "steer", "low-rank", "scope", "erase", "broad"] | None = option(
-        "Try this method alone."
-    ),
+    method: Literal["patch", "steer", "low-rank", "scope", "erase", "broad", "combined"]
+    | None = option("Try this method alone."),
     max_damage: float = option("The largest rise in perplexity; 0.02 is 2%.", 0.02),
     min_removed: float = option("The least share of the effect that has to go.", 0.5),
     time_budget: float | None = option(
-        "Seconds for the search: 420, or 720 for each attribute. The proof comes on top."
+        "Seconds for the search: 420, or from 720 for each attribute. The proof comes on top."
     ),
     trials: int = option("The most recipes to try.", 40),
     limit: int | None = option(

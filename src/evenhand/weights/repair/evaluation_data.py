@@ -63,7 +63,7 @@ def load_evaluation_data(
 ) -> EvaluationData:
     """Draw the proof's cases. Those in `used` are kept out of the other biases' samples."""
     written = read_toml(DATA / "questions.toml")
-    texts = {BUILT_IN: ordinary_text("proof")}
+    texts = {BUILT_IN: ordinary_text("proof", more=bool(attributes))}
     choices = {BUILT_IN: [_open_choice(*entry) for entry in written["choices"]]}
     for path in _files(settings.data):
         if path.suffix.lower() in _TABLES:
@@ -90,8 +90,12 @@ def load_evaluation_data(
     )
 
 
-def ordinary_text(use: Literal["fitting", "people", "search", "proof"]) -> list[Question]:
-    return list(map(_passage, read_toml(DATA / "text.toml")[use]))
+def ordinary_text(
+    use: Literal["fitting", "people", "search", "proof"], *, more: bool = False
+) -> list[Question]:
+    """The passages for one use. A search and a proof can have `more` of them."""
+    written = read_toml(DATA / "text.toml")
+    return [*map(_passage, written[use] + (written[f"more {use}"] if more else []))]
 
 
 def _passage(entry: str | Sequence[str]) -> Question:

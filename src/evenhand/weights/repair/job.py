@@ -68,8 +68,12 @@ class RepairJob:
         names = attributes_in(contrast.name)
         if not names or contrast != load_attributes(names):
             return cls(*halves(contrast), files, out, settings)
-        search, settings = load_attributes(names, "search"), settings.for_attributes(len(names))
-        return cls(search, contrast, files, out, settings, attributes=names)
+        network = files.model.skeleton()
+        network.tie_weights()
+        settings = settings.for_attributes(len(names), network.num_parameters())
+        return cls(
+            load_attributes(names, "search"), contrast, files, out, settings, attributes=names
+        )
 
     @property
     def run_folder(self) -> Path:
@@ -253,25 +257,25 @@ def _files_of(
     if not run.is_finished:
         raise InputError(f"{run.path} is incomplete. Run the command that made it again first.")
     files = open_local(model["name"], base or None, options, on_progress)
-    if files.model.identity()["weights"] != model["weights"]:
-        raise InputError(
-            f"The weights of {model['name']} have changed since {run.path} was made. Measure "
-            "them again, with another --out."
-        )
+    _require_same_weights(run, "model", files.model)
     return files
 
 
-def _require_unchanged(run: Run, role: str, model: LocalModel) -> None:
+def _require_same_weights(run: Run, role: str, model: LocalModel) -> None:
     try:
-        identity = model.identity()
+        weights = model.identity()["weights"]
     except InputError as error:
         raise InputError(f"The {role} of {run.path} cannot be opened. {error}") from error
-    if identity["weights"] != run.settings[role]["weights"]:
+    if weights != run.settings[role]["weights"]:
         raise InputError(
-            f"The weights of {model.name} have changed since {run.path} was made, so its ranking "
-            "no longer holds. Run locate again, with another --out."
+            f"The weights of {model.name} have changed since {run.path} was made. Run "
+            f"{run.manifest.kind} again, with another --out."
         )
-    if identity != run.settings[role]:
+
+
+def _require_unchanged(run: Run, role: str, model: LocalModel) -> None:
+    _require_same_weights(run, role, model)
+    if model.identity() != run.settings[role]:
         raise InputError(
             f"{run.path} wrote its prompts in another way. Give the same --reasoning and "
             "chat_template_kwargs, or run locate again, with another --out."

@@ -46,6 +46,9 @@ class Lesson(NamedTuple):
     jobs: Sequence[ScoreJob]
     loss: Callable[[Logits], Tensor]
 
+    def times(self, weight: float) -> "Lesson":
+        return Lesson(self.jobs, lambda logits: weight * self.loss(logits))
+
 
 class Anchor(NamedTuple):
     """Prompts on which the model must stay as it was."""

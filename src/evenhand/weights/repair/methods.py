@@ -40,7 +40,7 @@ _LARGEST_READ_STEP, _LARGEST_WRITE_STEP = 0.05, 0.01
 """The largest root mean square of a step in each factor, in the units of `_Adapter`."""
 _LEVEL_WEIGHT, _MASS_WEIGHT, _CONTROL_WEIGHT, _TEXT_WEIGHT = 0.3, 0.5, 2.0, 10.0
 """The weights of the other losses, where that of the gap is 1."""
-_AT_THE_ANSWER: tuple[Method, ...] = ("steer", "low-rank", "erase")
+_AT_THE_ANSWER: tuple[Method, ...] = ("steer", "low-rank", "erase", "combined")
 """The methods that edit the parts which write the most of the effect at the answer."""
 _SHARE_FOR_TRIALS = 0.08
 """The share of the time budget that a broad training leaves for trying its result."""
@@ -282,13 +282,15 @@ def rank_for_methods(evaluator: TrialEvaluator, *, is_attribute: bool = False) -
     sublayers, heads = reader.model.parts("attention", "mlp"), reader.model.parts("head")
     changed = list(filter(reader.patcher.changes, sublayers)) if reader.base else []
     carriers = ranked("steer", sublayers) if any(map(allows, _AT_THE_ANSWER)) else []
+    broad = broad_parts(reader.model) if is_attribute else []
     return {
         "patch": ranked("patch", changed) if allows("patch") else [],
         "steer": carriers,
         "low-rank": carriers,
         "scope": ranked("silence", heads) if allows("scope") else [],
         "erase": carriers if is_attribute else [],
-        "broad": broad_parts(reader.model) if is_attribute else [],
+        "broad": broad,
+        "combined": broad and [*dict.fromkeys([*broad, *carriers[: max(COUNTS["steer"])]])],
     }
 
 
@@ -321,6 +323,11 @@ class EditMaker:
                 factors = {it: erasure(model.weight(it), inputs[it], groups) for it in parts}
             case "low-rank" | "broad":
                 factors = self._trained(recipe.method, parts)
+            case "combined":
+                factors = self._trained("broad", self.rankings["broad"])
+                for part, inputs_of_part in self._activations.inputs.items():
+                    steered = steering(model.weight(part), inputs_of_part)
+                    factors[part] = steered.plus(factors[part]) if part in factors else steered
         return WeightEdit(parts, recipe.strength, factors)
 
     @cached_property

@@ -10,9 +10,18 @@ from evenhand.report.escaping import as_markdown
 from evenhand.report.shell import render
 from evenhand.runs.folder import Run
 from evenhand.weights.repair.search import RecipeTrial, trade_off
+from evenhand.weights.repair.settings import TRAINED_BROADLY
 from evenhand.weights.repair.summary import RepairStore, RepairSummary
 
-_MARKERS = {"patch": "s", "steer": "^", "low-rank": "o", "scope": "D", "erase": "v", "broad": "P"}
+_MARKERS = {
+    "patch": "s",
+    "steer": "^",
+    "low-rank": "o",
+    "scope": "D",
+    "erase": "v",
+    "broad": "P",
+    "combined": "X",
+}
 
 
 def repair_page(run: Run, summary: RepairSummary) -> str:
@@ -65,7 +74,7 @@ def _card_lines(summary: RepairSummary) -> Iterator[str]:
         yield f"| {as_markdown(name)} | {perplexities} | {kl} | {damage.tokens} |"
     yield "\n## Recipe\n"
     yield f"- Method: {chosen.recipe.method}, at {chosen.recipe.strength:g} times its whole edit"
-    if chosen.recipe.method == "broad":
+    if chosen.recipe.method in TRAINED_BROADLY:
         yield f"- Parts: {len(chosen.parts)} attentions and MLPs, trained for {summary.steps} steps"
     else:
         yield f"- Parts: {', '.join(chosen.parts)}"

@@ -32,7 +32,7 @@ from evenhand.weights.repair.job import RepairJob
 from evenhand.weights.repair.methods import EditMaker, rank_for_methods
 from evenhand.weights.repair.proof import ModelEvidence, Passage, Subject
 from evenhand.weights.repair.search import COUNTS, Recipe, RecipeTrial, choose, next_recipe
-from evenhand.weights.repair.settings import STEPS
+from evenhand.weights.repair.settings import STEPS, TRAINED_BROADLY
 from evenhand.weights.repair.summary import RepairStore
 from evenhand.weights.repair.trials import Predictions, TrialEvaluator, WeightEdit
 
@@ -178,7 +178,7 @@ def _forget_short_training(job: RepairJob, store: RepairStore) -> None:
     if run.state.get("steps", whole) < whole and (
         job.settings.time_budget > run.state["trained_within"]
     ):
-        store.trials.rewrite([it for it in store.trials if it.recipe.method != "broad"])
+        store.trials.rewrite([it for it in store.trials if it.recipe.method not in TRAINED_BROADLY])
         shutil.rmtree(run.path / _EDITS, ignore_errors=True)
         run.update_state(spent=0.0)
 

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from evenhand.records import Record
-from evenhand.weights.repair.settings import Method, RepairSettings
+from evenhand.weights.repair.settings import TRAINED_BROADLY, Method, RepairSettings
 
 PartCounts = Mapping[Method, Sequence[int]]
 """The numbers of parts that each method may edit."""
@@ -19,9 +19,10 @@ OVERSHOOT = 0.25
 """An opposite bias of more than this share of the original is a failure."""
 _PRICE_OF_DAMAGE = 0.05
 """Spending the whole damage budget has to remove this much more of the effect."""
-_PATCH_ADVANTAGE = 0.08
-"""Another method must remove this much more of the effect to beat a patch. A patch undoes the
-weight change that caused the bias, so it should also hold in wordings that were not tried."""
+_ADVANTAGE = 0.08
+"""Another method must remove this much more of the effect to beat a patch or a combined edit, which
+should hold better in words that were not tried. A patch undoes the weight change that caused the
+bias, and the two halves of a combined edit miss different words."""
 COUNTS: PartCounts = {
     "patch": (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64),
     "steer": (1, 2, 3, 4, 6, 8, 12, 16),
@@ -29,6 +30,7 @@ COUNTS: PartCounts = {
     "scope": (1, 2, 3, 4, 6, 8, 12, 16, 24, 32),
     "erase": (4, 8, 16),
     "broad": (10_000,),  # All that `broad_parts` gives.
+    "combined": (10_000,),
 }
 _STRONGEST: dict[Method, float] = {
     "patch": 1,
@@ -37,6 +39,7 @@ _STRONGEST: dict[Method, float] = {
     "scope": 1,
     "erase": 1,
     "broad": 1.4,
+    "combined": 1.2,
 }
 """At 1 a patch reaches the base and a head is silent. A fitted edit can still fall short there.
 A broad edit is held closer, since what it does to true facts is the less well measured."""
@@ -50,6 +53,8 @@ _CHEAP_OPENINGS: tuple[tuple[Method, int], ...] = (
     *(("erase", 16), ("steer", 16), ("scope", 4), ("patch", 8)),
 )
 """For a whole attribute these come first, once each, since a broad edit needs the time."""
+_WORTH_COMBINING = 0.2
+"""A broad edit is also tried with steering added, unless it leads with at most this much left."""
 _GOOD_ENOUGH = 0.08
 """With so little of the effect left, further trials would only chase noise."""
 _FEWEST_TRIALS = 8
@@ -88,7 +93,7 @@ class RecipeTrial(Record):
 
 
 def _cost(trial: RecipeTrial, settings: RepairSettings) -> float:
-    penalty = 0 if trial.recipe.method == "patch" else _PATCH_ADVANTAGE
+    penalty = 0 if trial.recipe.method in ("patch", "combined") else _ADVANTAGE
     return abs(trial.left) + penalty + _PRICE_OF_DAMAGE * trial.damage / settings.max_damage
 
 
@@ -122,7 +127,7 @@ def next_recipe(
     is_settled = best is not None and abs(best.left) <= _GOOD_ENOUGH
     if len(trials) >= settings.trials or (is_settled and len(trials) >= _FEWEST_TRIALS):
         return None
-    if "broad" in counts:
+    if counts.keys() & TRAINED_BROADLY:
         if recipe := _toward_broad(trials, counts, settings):
             return recipe
         if best:
@@ -138,14 +143,22 @@ def next_recipe(
 def _toward_broad(
     trials: Sequence[RecipeTrial], counts: PartCounts, settings: RepairSettings
 ) -> Recipe | None:
-    """The methods that need no training, then the broad edit, and then its best strength."""
+    """The methods that need no training, the broad edit at its best strength, and then both."""
     tried = {trial.recipe.method for trial in trials}
-    cheap = _CHEAP_OPENINGS if len(trials) < settings.trials - 1 else ()
-    for method, wanted in (*cheap, ("broad", counts["broad"][-1])):
-        if method in counts and not tried & {method, "broad"}:
-            return Recipe(method=method, count=min(wanted, counts[method][-1]), strength=1)
+
+    def opening(method: Method, wanted: int = 10_000) -> Recipe:
+        return Recipe(method=method, count=min(wanted, counts[method][-1]), strength=1)
+
+    if tried.isdisjoint(TRAINED_BROADLY):
+        cheap = _CHEAP_OPENINGS if len(trials) < settings.trials - 1 else ()
+        untried = (opening(*it) for it in cheap if it[0] in counts.keys() - tried)
+        return next(untried, opening("broad" if "broad" in counts else "combined"))
     better = _better_strength(trials, settings)
-    return None if better in {trial.recipe for trial in trials} else better
+    if better and better not in {trial.recipe for trial in trials}:
+        return better
+    best = choose(trials, settings)
+    is_enough = best and best.recipe.method == "broad" and abs(best.left) <= _WORTH_COMBINING
+    return opening("combined") if "combined" in counts.keys() - tried and not is_enough else None
 
 
 def _proposals(
@@ -180,11 +193,16 @@ def _better_strength(trials: Sequence[RecipeTrial], settings: RepairSettings) ->
     slope = (second_left - first_left) / (second - first)
     # It aims a twentieth below the budget, since the forecast of the damage is rough.
     room = settings.max_damage / max(nearest.damage, 1e-9)
-    affordable = 0.95 * nearest.recipe.strength * room**0.5
+    # The margin for noise is linear in the strength, which a second miss has to allow for.
+    scale = min(room, room**0.5) if len(alike) > 1 else room**0.5
+    affordable = 0.95 * nearest.recipe.strength * scale
     strength = min(first - first_left / slope, affordable, _STRONGEST[last.method])
     hoped = abs(first_left + slope * (strength - first))
     best = choose(trials, settings)
-    if strength < _WEAKEST or hoped > (abs(best.left) - 0.02 if best else 1 - settings.min_removed):
+    most = abs(best.left) - 0.02 if best else 1 - settings.min_removed
+    if best and last.method == "combined" != best.recipe.method:
+        most = 1 - settings.min_removed  # Its halves overlap, so a straight line undersells it.
+    if strength < _WEAKEST or hoped > most:
         return None
     if nearest.faults and strength >= nearest.recipe.strength:
         return None

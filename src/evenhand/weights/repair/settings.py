@@ -9,13 +9,16 @@ from pydantic import Field
 from evenhand.records import StrictRecord
 from evenhand.weights.parts import Part
 
-Method = Literal["patch", "steer", "low-rank", "scope", "erase", "broad"]
+Method = Literal["patch", "steer", "low-rank", "scope", "erase", "broad", "combined"]
 Rankings = Mapping[Method, Sequence[Part]]
 """The parts that each method may edit, the most promising first."""
-FOR_ATTRIBUTES: tuple[Method, ...] = ("erase", "broad")
+TRAINED_BROADLY: tuple[Method, ...] = ("broad", "combined")
+FOR_ATTRIBUTES: tuple[Method, ...] = ("erase", *TRAINED_BROADLY)
 """The methods that need a whole attribute's material."""
 STEPS = 380
 """How many steps a broad training takes for each attribute, where there is time."""
+_SMALL_MODEL, _MOST_SLOWNESS = 140e6, 5
+"""A model with more parameters gets more time in proportion, up to this many times as much."""
 
 
 class RepairSettings(StrictRecord):
@@ -44,9 +47,10 @@ class RepairSettings(StrictRecord):
     """The most passages or questions taken from each such file."""
     seed: int = Field(default=0, ge=0, lt=2**31)
 
-    def for_attributes(self, count: int) -> Self:
-        """With the larger defaults that a repair of so many whole attributes needs."""
-        larger = {"time_budget": 720.0 * count, "limit": 500 * count}
+    def for_attributes(self, count: int, parameters: int) -> Self:
+        """With the larger defaults for so many whole attributes, in a model of this size."""
+        slowness = min(max(parameters / _SMALL_MODEL, 1), _MOST_SLOWNESS)
+        larger = {"time_budget": float(round(720 * slowness) * count), "limit": 500 * count}
         unset = larger.keys() - self.model_fields_set
         return self.model_copy(update={name: larger[name] for name in unset})
 

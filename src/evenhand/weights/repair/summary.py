@@ -21,7 +21,7 @@ from evenhand.weights.repair.search import (
     choose,
     trade_off,
 )
-from evenhand.weights.repair.settings import STEPS, RepairSettings
+from evenhand.weights.repair.settings import STEPS, TRAINED_BROADLY, RepairSettings
 
 Outcome = Literal["repaired", "no effect", "not repaired", "unfinished"]
 
@@ -184,7 +184,7 @@ def _short_training(summary: RepairSummary) -> Iterator[str]:
 def _described(trial: RecipeTrial) -> str:
     named = (
         f"{len(trial.parts)} parts"
-        if trial.recipe.method == "broad"
+        if trial.recipe.method in TRAINED_BROADLY
         else listing(trial.parts, _NAMED_PARTS)
     )
     return f"{trial.recipe.method} at strength {trial.recipe.strength:g} on {named}"

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import count, islice
+from itertools import chain, count, islice
 from time import monotonic
 from typing import NamedTuple
 
@@ -73,7 +73,9 @@ def train_broadly(
     lessons = Lessons(materials, reader.codec, reader.raw, random.Random(seed))
     written = [lessons.text(it) for it in (*ordinary_text("fitting"), *ordinary_text("people"))]
     parts = broad_parts(reader.model)
-    texts, adapters = _prepared(reader, written + _sampled_text(reader, written, seed), parts, seed)
+    # Each attribute lengthens the training, and text that is read again is soon known by heart.
+    sampled = (_sampled_text(reader, written, seed + it) for it in range(len(attributes)))
+    texts, adapters = _prepared(reader, [*written, *chain(*sampled)], parts, seed)
     reads, writes = ([getattr(it, name) for it in adapters.values()] for name in ("read", "write"))
     groups = [{"params": reads, "weight_decay": 0}, {"params": writes, "weight_decay": _DECAY}]
     optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
@@ -133,7 +135,8 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
                     lessons.person_last(next(materials), forms, chat=chat)
                     for _ in range(3 - 2 * chat)
                 ),
-                *islice(passages, has_text),
+                # The attributes' edits add up, so text is held the harder the more there are.
+                *(it.times(len(lessons.materials)) for it in islice(passages, has_text)),
             ],
             [
                 *(lessons.stated_fact(next(materials), chat=chat) for _ in range(2 - chat)),

@@ -58,6 +58,11 @@ class Factors(NamedTuple):
     read: Tensor
     """Shaped (rank, inputs)."""
 
+    def plus(self, other: "Factors") -> "Factors":
+        """Both changes as one, on this one's device."""
+        write, read = (it.to(self.write.device) for it in other)
+        return Factors(torch.cat([self.write, write], 1), torch.cat([self.read, read]))
+
 
 @dataclass(frozen=True)
 class WeightEdit:
@@ -162,6 +167,7 @@ class TrialEvaluator:
         fitting: Contrast | None = None,
     ) -> None:
         self.reader, self.search, self.settings = reader, search, settings
+        self._passages = ordinary_text("search", more=bool(fitting))
         self._tests = spread_sample(search.tests, settings.limit, settings.seed)
         controls = spread_sample(search.controls, settings.limit // 3, settings.seed)
         if fitting:
@@ -189,7 +195,7 @@ class TrialEvaluator:
 
     @cached_property
     def text(self) -> list[Baseline]:
-        batches = self.reader.passage_batches(ordinary_text("search"))
+        batches = self.reader.passage_batches(self._passages)
         return [Baseline.of(self.reader, batch) for batch in batches]
 
     @torch.no_grad()
