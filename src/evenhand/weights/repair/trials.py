@@ -29,6 +29,9 @@ from evenhand.weights.repair.settings import RepairSettings
 # These are assumptions, not measurements. They only steer the search: the proof measures afresh.
 _SAFETY_FACTOR = 2
 """How much more an edit is assumed to move the model on other text than on ours."""
+_SPARE = 0.5
+"""An attribute's repair spends up to its budget, and the proof reads other text. So the margin of
+error of its perplexity is widened by this share, or half of such proofs would fail."""
 _OVERFIT = 0.25
 """By about this share of the effect, new cases may differ from those an edit was fitted on."""
 _CHECK_EVERY = 4
@@ -168,6 +171,7 @@ class TrialEvaluator:
     ) -> None:
         self.reader, self.search, self.settings = reader, search, settings
         self._passages = ordinary_text("search", more=bool(fitting))
+        self._spare = _SPARE if fitting else 0
         self._tests = spread_sample(search.tests, settings.limit, settings.seed)
         controls = spread_sample(search.controls, settings.limit // 3, settings.seed)
         if fitting:
@@ -221,13 +225,14 @@ class TrialEvaluator:
         # On text that the model fits, the expected rise in loss equals the KL divergence, so a
         # lucky fall on our passages is not trusted. A patch diverges toward another sound model.
         feared = 0 if recipe.method == "patch" else _SAFETY_FACTOR * kl
+        highest = (rise.high or 0) + self._spare * ((rise.high or 0) - (rise.value or 0))
         return RecipeTrial(
             recipe=recipe,
             parts=list(map(str, edit.parts)),
             left=_share_left(*(Gaps.of(it).values / self.effect for it in (shown, checked))),
             perplexity=rise.value or 0,
             kl=kl,
-            damage=max(rise.high or 0, feared),
+            damage=max(highest, feared),
             faults=faults,
         )
 
