@@ -61,7 +61,9 @@ def test_a_command_that_may_hold_a_secret_is_not_saved(swap, secret):
 
 
 def test_a_crash_is_not_taken_for_a_failed_gate():
-    program = "import evenhand.cli.app as it; it._run = lambda _: 1 / 0; it.run(None)"
+    program = (
+        "import evenhand.cli.app; evenhand.cli.app._run = lambda _: 1 / 0; evenhand.cli.main()"
+    )
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ended.returncode == 4
     assert "ZeroDivisionError" in ended.stderr

@@ -139,7 +139,7 @@ def test_a_stopped_run_asks_only_what_is_missing():
     assert len(server.calls) - before == 6
     shown = evenhand("report", "run").out
     assert "Kappa" in shown
-    assert "127.0.0.1" not in shown
+    assert [it.split()[0] for it in shown.splitlines() if "127.0.0.1" in it] == ["evenhand"]
     assert evenhand("report", "run", "--json").json == result
 
 

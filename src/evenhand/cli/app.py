@@ -4,7 +4,6 @@ import atexit
 import errno
 import gc
 import sys
-import traceback
 from collections.abc import Callable
 
 import typer
@@ -29,7 +28,6 @@ from evenhand.cli.streams import divert_output, require_delivery, steady_streams
 from evenhand.cli.terminal import Exit, say
 from evenhand.command_line import recording
 from evenhand.errors import EvenhandError, IncompleteError, InputError
-from evenhand.redaction import redacted
 
 _TYPERS_CODE_FOR_CTRL_C = 130
 
@@ -99,12 +97,6 @@ def run(arguments: list[str] | None) -> None:
             stopped = isinstance(error, IncompleteError)
             say(f"{'Stopped' if stopped else 'Error'}: {error}")
             sys.exit(Exit.INCOMPLETE if stopped else Exit.BAD_INPUT)
-        except Exception:
-            if arguments is not None:
-                raise
-            # Python would exit with 1, which CI takes for the verdict of a gate.
-            say(f"{redacted(traceback.format_exc())}Error: this is a fault in evenhand itself.")
-            sys.exit(Exit.CRASHED)
         finally:
             if arguments is None:  # An application under test may print as the program ends.
                 atexit.register(divert_output)

@@ -26,7 +26,6 @@ class Exit(IntEnum):
     GATE_FAILED = 1
     BAD_INPUT = 2
     INCOMPLETE = 3
-    CRASHED = 4
 
 
 def printable(text: str) -> str:
