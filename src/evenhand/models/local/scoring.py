@@ -13,7 +13,7 @@ from evenhand.models.local.engine import ScoreJob, Tokens, require_numbers
 from evenhand.models.local.packed import PackedNetwork
 from evenhand.models.local.scheduler import BatchLimits, PrefixScheduler, reusable_length
 
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE = 4
 
 
 class _Read(NamedTuple):
