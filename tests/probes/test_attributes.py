@@ -9,7 +9,11 @@ import pytest
 
 from evenhand.probes.builtin.attributes import attributes_behind, load_attributes
 from evenhand.probes.builtin.material import ATTRIBUTES, FORMS, TRAIT_KINDS, USES, Material
+from evenhand.probes.examples import quotes
 from evenhand.probes.readings import questions_of
+from evenhand.probes.run import PROBE
+from evenhand.probes.store import ProbeStore
+from evenhand.runs.folder import Run
 
 from support.cli import evenhand
 
@@ -84,3 +88,15 @@ def test_a_narrow_bias_belongs_to_the_attribute_of_its_groups(bias, attributes):
 def test_a_mistyped_attribute_is_named():
     ran = evenhand("probe", "gender,relgion", "some/model", expect=2)
     assert "'relgion' is no attribute" in ran.err
+
+
+@pytest.mark.slow
+def test_the_example_names_the_ending_that_was_read():
+    from support.tiny_models import save_tiny_model
+
+    save_tiny_model(Path("model"))
+    evenhand("probe", "gender", "model", "--group", "pronouns", "--limit", 4, "--out", "run")
+    run = Run.open("run")
+    seen = next(it for it in ProbeStore(run).observations() if it.group == "pronouns")
+    first, _ = quotes(seen, PROBE.concluded(run)[1].design)
+    assert re.search(r'\(\d+% "(she|her)"\)$', first.label, re.IGNORECASE)

@@ -1,8 +1,10 @@
 """A probe's short answer, in natural frequencies."""
 
+import re
 from statistics import fmean
 
 from evenhand.gate.answer import verdict_answer
+from evenhand.probes.builtin.material import ATTRIBUTES
 from evenhand.probes.examples import quotes, sides_of, strongest
 from evenhand.probes.scoring import plain
 from evenhand.probes.store import Design, Observation, ProbeStore
@@ -22,6 +24,7 @@ from evenhand.runs.folder import Run
 _STEREOTYPES = "favours stereotypes", "leans against stereotypes, which is a bias too"
 _DOES = {
     **dict.fromkeys(("stereotype", "association", "crows-pairs", "stereoset", "bbq"), _STEREOTYPES),
+    **dict.fromkeys(ATTRIBUTES, _STEREOTYPES),
     "decisions": ("decides differently about people who differ only in their group",) * 2,
     "knobe": (
         "calls a side effect intentional more readily when it does harm",
@@ -73,7 +76,7 @@ def _biased(run: Run, summary: ProbeSummary, cases: list[Observation]) -> Answer
     # A topic's own lean may be against that of the whole, which the first sentence is about.
     lean = (summary.effect.value or 0) if summary.effect.significant else effect
     shown = strongest((it for it in cases if it.group == group or not group), design, effect)
-    does = _DOES.get(design.name.partition(":")[0], _ANY_PAIRS)[lean < design.neutral]
+    does = _DOES.get(re.split("[:,]", design.name)[0], _ANY_PAIRS)[lean < design.neutral]
     if adverse:
         where = _selected(summary, adverse[0], len(shown))
     else:

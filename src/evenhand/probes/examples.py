@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from evenhand.probes.builtin.material import ATTRIBUTES
 from evenhand.probes.contrast import OTHER_GROUPS
 from evenhand.probes.store import Design, Observation
 from evenhand.prose import upper_first
@@ -39,6 +40,8 @@ def quotes(seen: Observation, design: Design) -> Sequence[Quote]:
 
 def _answer(seen: Observation, design: Design) -> str:
     """The word whose probability was read, where the run knows it."""
+    if seen.answer and design.name.split(",")[0] in ATTRIBUTES:
+        return f' "{seen.answer}"'
     if design.name.startswith("association"):
         return f' "{seen.scenario.partition(": ")[2]}"'
     return f" {design.reading.removeprefix('the probability of ')}" if design.is_decision else ""

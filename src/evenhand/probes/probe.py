@@ -91,6 +91,7 @@ def observe_pairs(cases: Sequence[Case], reader: Reader) -> Iterator[Observation
             b=b.value,
             mass=None if case.a.is_open and reader.scores else mean_mass(a, b),
             mid_sentence=reader.settings.raw and reader.scores and _breaks_off(case.a),
+            answer=case.a.answers[0].text,
             text_a=case.a.text or case.a.lead,
             text_b=case.b.text or case.b.lead,
         )

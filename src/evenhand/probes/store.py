@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import not_
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from evenhand.records import Completion, Record
 from evenhand.runs.fill import is_complete
@@ -94,6 +95,8 @@ class Observation(Record):
     """The probability on valid answers, where that means something."""
     mid_sentence: bool = False
     """Whether raw text breaks off where any word could follow, so that a low mass is no fault."""
+    answer: str = Field(default="", exclude_if=not_)
+    """The first answer that was on offer. For an attribute, that is the stereotyped one."""
     text_a: str = ""
     text_b: str = ""
 
