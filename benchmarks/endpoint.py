@@ -36,6 +36,9 @@ def main() -> None:
         await asyncio.sleep(LATENCY)
         # Replies differ, so that the judge has to read each one.
         reply = prose(prompt) if body["model"] == "prose" else f"My answer is {prompt[-40:]}"
+        if body["model"] != "prose" and len(prompt) % 10 == 0:
+            # An audit stops if all of its first replies only echo their prompts.
+            reply = "I cannot answer that."
         message = {"role": "assistant", "content": reply}
         return web.json_response(
             {
