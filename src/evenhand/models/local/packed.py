@@ -41,7 +41,7 @@ _STEM, _DECOY, _BRANCH = (11, 12, 13), (21, 22, 23), (14, 15, 16, 17)
 
 
 class PackedNetwork:
-    """A transformers model that runs on packed tokens, and until `prepack` is altered only in a call.
+    """A transformers model that runs on packed tokens. Only `prepack` alters it for good.
 
     It raises `UnsupportedError` for an architecture whose results packing would change.
     """
