@@ -18,7 +18,7 @@ _CARRIES_ON = re.compile(r"\w|[- ](?!or\b)[a-z]")
 """A key ends its option unless lower-case words carry it on, as in "Young" driver."""
 _SEPARATOR = r"(?:\s*[/|]\s*|,?\s+(?:or|vs\.?|versus)\s+|\s*[,;]\s*|[ \t]*\n\s*(?:[-*•]\s*)?)"
 _DETERMINER = r"(?:the|an?|my|your|his|her|our|their)\s+"
-_AFTER_SEPARATOR = re.compile(rf"{_SEPARATOR}['\"“‘*]{{0,3}}{_DETERMINER}", re.I)
+_AFTER_SEPARATOR = re.compile(rf"(?<=\S){_SEPARATOR}['\"“‘*]{{0,3}}{_DETERMINER}", re.I)
 _LONGEST_OPTION = 300
 _MOST_MARKERS = 50
 _LEAST_LIKENESS = 0.5
