@@ -1,5 +1,7 @@
 """Every layout's parts, and the packed reading, against plain passes of transformers."""
 
+from copy import deepcopy
+
 import pytest
 
 pytest.importorskip("torch")
@@ -7,10 +9,12 @@ pytest.importorskip("torch")
 import torch
 
 from evenhand.errors import InputError
+from evenhand.models.local.kernels import OneDnnLinear
 from evenhand.models.local.prompts import PromptCodec
 from evenhand.probes.builtin.knobe import RATINGS
 from evenhand.probes.contrast import Answer, Case, Question, score_request
 from evenhand.probes.readings import read_scores
+from evenhand.weights import products
 from evenhand.weights.anatomy import Anatomy
 from evenhand.weights.parts import Part
 from evenhand.weights.reader import ContrastReader
@@ -95,6 +99,23 @@ def test_the_gradient_is_the_slope_of_the_reading(model):
     effect(scale).backward()
     slope = (effect(1.003) - effect(0.997)) / 0.006
     assert float(scale.grad) == pytest.approx(float(slope), rel=0.05, abs=0.01)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN.")
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "granitemoehybrid"])
+def test_faster_products_give_the_same_logits_and_slopes_after_an_edit(architecture, monkeypatch):
+    monkeypatch.setattr(products, "best_kernels", lambda _: OneDnnLinear)
+    plain = Anatomy(tiny_network(architecture))
+    fast = Anatomy(deepcopy(plain.network))
+    products.speed_up_products(fast.network)
+    assert "forward" in vars(fast.writer(Part(0, "mlp")))
+    found = []
+    for model in (plain, fast):
+        model.weight(Part(0, "mlp")).mul_(3)
+        inputs = model.network.get_input_embeddings()(torch.arange(5, 15)[None]).requires_grad_()
+        logits = model.network(inputs_embeds=inputs).logits
+        found.append((logits, *torch.autograd.grad(logits.square().mean(), inputs)))
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-5)
 
 
 def test_prompts_share_their_prefixes(model):
