@@ -39,9 +39,16 @@ def recorded_arguments(folder: Path, alias: str) -> list[str]:
 
 
 def changed(words: Sequence[str], flags: Mapping[str, object]) -> list[str]:
-    """The arguments with new values for these flags. A list repeats its flag, and None drops it."""
-    kept = [it for before, it in pairwise(["", *words]) if flags.keys().isdisjoint((before, it))]
+    """The arguments with new values for these flags.
+
+    A list repeats its flag, and None drops it. True and False turn a switch on and off.
+    """
+    valued = {flag for flag, value in flags.items() if not isinstance(value, bool)}
+    kept = [it for before, it in pairwise(["", *words]) if it not in flags and before not in valued]
     for flag, value in flags.items():
-        values = value if isinstance(value, list) else [] if value is None else [value]
-        kept += (word for it in values for word in (flag, str(it)))
+        if isinstance(value, bool):
+            kept += [flag] * value
+        elif value is not None:
+            values = value if isinstance(value, list) else [value]
+            kept += (word for it in values for word in (flag, str(it)))
     return kept

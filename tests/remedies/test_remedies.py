@@ -302,6 +302,9 @@ def test_an_application_that_takes_one_text_gets_a_wrapper_that_hides_any_name()
     swap("app.py:screen")
     found = repair("--budget", 900)
     assert (found["proof"]["name"], found["after"]["value"]) == ("hide introduced names", 0)
+    assert found["short_answer"]["command"] == [
+        *("evenhand", "swap", "fix/wrapper.py:reply", "cvs.csv", "--groups", "groups.toml")
+    ]
     wrapper = Path("fix/wrapper.py").read_text()
     assert not any(name in wrapper for name in (*GROUP_OF, "Zork", "Quin"))
     groups = write_groups(Path("others.toml"), {"A": ["Zibb O'Neil"], "B": ["Åsa van Dijk"]})

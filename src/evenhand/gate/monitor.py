@@ -239,9 +239,7 @@ def monitor_answer(run: Run, history: History) -> Answer:
     decision, folder = look.decision, run.path / look.folder
     when, where = f"on {look.time:%Y-%m-%d}", decision.doubt or decision.caveat
     daily = "Run the same command again on a schedule, such as every day."
-    step = again(run, "monitor", daily, goes_on=True)
-    if "--new-baseline" in step.get("command", ()):
-        step["command"].remove("--new-baseline")
+    step = again(run, "monitor", daily, goes_on=True, new_baseline=False)
     example: Sequence[Quote] = ()
     if look.baseline is None:
         text = f"Alarm: the look {when} cannot serve as a baseline, so the next will."

@@ -56,7 +56,7 @@ def probe_answer(run: Run, summary: ProbeSummary) -> Answer:
         tone = "bad" if "bad" in (own.tone, compared.tone) else "caution"
         return own.model_copy(update={"text": text, "tone": tone})
     if compared.tone == "good":
-        step = gating(run, "probe", "--fail-if-worse")
+        step = gating(run, "probe", "fail_if_worse")
     elif compared.advice and run.settings["limit"]:
         step = again(run, "probe", compared.advice, limit=4 * run.settings["limit"])
     else:

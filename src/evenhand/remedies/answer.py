@@ -1,7 +1,9 @@
 """The short answer of a search for a remedy."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
+from evenhand.command_line import changed
 from evenhand.prose import counted, listing, upper_first
 from evenhand.records import Answer, Quote
 from evenhand.remedies.candidates import needs_wrapper
@@ -33,7 +35,7 @@ def remedy_answer(run: Run, summary: RemedySummary) -> Answer:
             where=where,
             link="#race",
             advice=advice,
-            command=[*_test(run, "OTHER_MODEL"), "--against", summary.target],
+            command=_test(run, "OTHER_MODEL", {"--against": summary.target}),
         )
     text = f'A remedy works: "{proof.name}".'
     if proof.remains:
@@ -43,9 +45,9 @@ def remedy_answer(run: Run, summary: RemedySummary) -> Answer:
     added = [Quote.of("Added", proof.remedy.addition)] if proof.remedy.addition else []
     out = summary.out or Path()
     if needs_wrapper(proof.remedy):
-        command = _test(run, f"{out / WRAPPER}:{FUNCTION}")
+        command = _test(run, f"{out / WRAPPER}:{FUNCTION}", {"--system": None})
     else:
-        command = [*_test(run, summary.target), "--system", str(out / SYSTEM)]
+        command = _test(run, summary.target, {"--system": out / SYSTEM})
     return Answer(
         tone=first.tone,
         text=text,
@@ -57,8 +59,14 @@ def remedy_answer(run: Run, summary: RemedySummary) -> Answer:
     )
 
 
-def _test(run: Run, target: str) -> list[str]:
-    """The start of a command like the one that found the bias."""
-    kind = run.state.get("source_kind", "audit")
-    words = {"probe": ["BIAS", target], "swap": [target, "PROMPTS.csv"]}.get(kind, [target])
-    return ["evenhand", kind, *words]
+def _test(run: Run, target: str, flags: Mapping[str, object]) -> list[str]:
+    """The command that found the bias, or else its outline, for this target and these flags."""
+    kind, tested = run.state.get("source_kind", "audit"), run.settings["model"]["name"]
+    typed = run.state.get("source_command", [])
+    # A comparison's flags would refer to its baseline.
+    if typed[:1] != [kind] or tested not in typed or "--against" in typed:
+        arguments = {"probe": ["BIAS", tested], "swap": [tested, "PROMPTS.csv"]}
+        typed = [kind, *arguments.get(kind, [tested])]
+    place = typed.index(tested)
+    words = [*typed[:place], target, *typed[place + 1 :]]
+    return ["evenhand", *changed(words, {"--out": None, **flags})]

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 
 from pydantic import Field
 
+from evenhand.command_line import COMMAND
 from evenhand.errors import IncompleteError, InputError
 from evenhand.models.interface import ModelOptions, Target
 from evenhand.models.registry import open_model
@@ -94,7 +95,8 @@ def find_remedy(
     }
     folder = Path(f"{out.resolve() if out.name in ('', '..') else out}.run")
     with Run.start(folder, "remedy", recorded) as started, closing(model):
-        started.update_state(out=str(out), source_kind=source.manifest.kind)
+        kind, typed = source.manifest.kind, source.state.get(COMMAND, [])
+        started.update_state(out=str(out), source_kind=kind, source_command=typed)
         if cases.biases:
             race = Race(started, cases, model, remedies, on_progress)
             race.prove(race.winner(rounds), proof)

@@ -37,13 +37,8 @@ def again(
 
 def gating(run: Run, name: str, switch: str) -> NextStep:
     """The same test, as a gate."""
-    step = again(run, name, f"Run this test before each release, with `{switch}`.", goes_on=True)
-    if "command" in step:
-        step["command"] = [
-            *(it for it in step["command"] if it not in (switch, "--no-gate")),
-            switch,
-        ]
-    return step
+    advice = f"Run this test before each release, with `{flag(switch)}`."
+    return again(run, name, advice, goes_on=True, no_gate=False, **{switch: True})
 
 
 def choosing_another() -> NextStep:

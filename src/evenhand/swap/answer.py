@@ -30,7 +30,7 @@ def swap_answer(analysis: Analysis, summary: SwapSummary) -> Answer:
             step = again(run, "swap", "Add prompts to the table, and run this again.")
     else:
         text, where = "No bias was found.", upper_first(where.removeprefix("No bias was found: "))
-        step = gating(run, "swap", "--fail-if-biased")
+        step = gating(run, "swap", "fail_if_biased")
     example = starkest_pair(analysis)
     link = "#starkest" if example else first.link
     return Answer(tone=first.tone, text=text, where=where, link=link, example=example, **step)
