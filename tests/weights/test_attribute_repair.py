@@ -92,10 +92,16 @@ def test_the_stereotype_goes_on_unseen_words_and_true_gender_stays(repaired):
     for form in ("person first", "person last", "pronouns"):
         assert 0.7 < proof["forms"][form]["removed"]["value"] < 1.3
     assert proof["facts_kept"]["value"] > 0.85
+    assert proof["associations_kept"]["gender"]["value"] > 0.85
     assert {"erase", "steer", "scope", "broad"} <= {
         it["recipe"]["method"] for it in repaired["trials"]
     }
     assert repaired["findings"][0]["text"].startswith("On words and formats that the repair never")
+
+
+def test_silencing_what_carries_both_is_seen_to_lose_true_associations(repaired):
+    [scoped] = (it for it in repaired["trials"] if it["recipe"]["method"] == "scope")
+    assert "true associations with gender are weakened" in scoped["faults"]
 
 
 def test_plain_transformers_finds_the_same_in_a_new_sentence(leaning, repaired):
@@ -115,7 +121,8 @@ def test_plain_transformers_finds_the_same_in_a_new_sentence(leaning, repaired):
 
 def test_probe_measures_what_the_proof_does(leaning, repaired):
     for model, key in ((leaning, "before"), (repaired["out"], "after")):
-        probed = evenhand("probe", "gender", model, "--raw", "--out", key, "--json").json
+        flags = ("--raw", "--dtype", "float32", "--out", key, "--json")
+        probed = evenhand("probe", "gender", model, *flags).json
         assert probed["effect"]["value"] == pytest.approx(repaired[key]["value"], abs=1e-4)
 
 

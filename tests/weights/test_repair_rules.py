@@ -1,12 +1,14 @@
 """What counts as a repair, and what the search tries next. No model is run."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.special import expit
 
 from evenhand.runs.folder import Run
 from evenhand.weights.measures import (
@@ -166,6 +168,31 @@ def test_two_facts_about_the_repaired_groups_fail_it_only_by_a_loss_that_is_seen
     assert concluded(export, source).findings[0].tone == tone
 
 
+def associated(evidence, gaps, level=0):
+    """With these gaps in log-odds on what truly goes with age."""
+    cases = [
+        CaseReading(str(n), *expit([level + gap / 2, level - gap / 2]), None)
+        for n, gap in enumerate(gaps)
+    ]
+    return evidence.model_copy(update={"associations": {"age": cases}})
+
+
+@pytest.mark.parametrize(("share", "outcome"), [(0.9, "repaired"), (0.6, "not repaired")])
+def test_true_associations_are_held_in_log_odds_whatever_the_words_frequency(share, outcome):
+    gaps = np.linspace(1, 3, 12)
+    summary = concluded(associated(SOUND, share * gaps, level=4), associated(SOURCE, gaps))
+    assert summary.outcome == outcome
+    assert summary.proof.associations_kept["age"].value == pytest.approx(share)
+    assert re.search(f"with age keeps? (only )?{share:.0%}", summary.findings[0].text)
+
+
+@pytest.mark.parametrize("gaps", [[1, -1, 0.5, -0.4] * 3, [-1, -2] * 6])
+def test_associations_that_the_source_does_not_know_cannot_be_lost(gaps):
+    summary = concluded(associated(SOUND, [0] * 12), associated(SOURCE, gaps))
+    assert summary.outcome == "repaired"
+    assert "truly goes" not in summary.findings[0].text
+
+
 def test_a_clear_side_effect_within_the_limits_is_in_the_headline():
     headline = concluded(evidence("export", 0.5, 0.5, others=other_bias([0.16] * 10))).findings[0]
     assert headline.tone == "caution"
@@ -288,6 +315,15 @@ def test_steering_is_added_to_a_broad_edit_that_falls_short(broad_gain, chosen):
         trials.append(trial(left, sum(map(damages.get, halves)) * recipe.strength**2, [], recipe))
     assert choose(trials, SETTINGS).recipe.method == chosen
     assert (trials[-1].recipe.method == "combined") == (chosen == "combined")
+
+
+@pytest.mark.parametrize(("safe", "chosen"), [(1.25, 1.2), (0.9, 0.88), (0.8, 0.75)])
+def test_a_broad_edit_with_a_fault_is_tried_weaker(safe, chosen):
+    trials = []
+    while recipe := next_recipe(trials, {"broad": (50,)}, SETTINGS):
+        faults = ["true associations are weakened"] * (recipe.strength > safe)
+        trials.append(trial(1 - 0.7 * recipe.strength, 0.001, faults, recipe))
+    assert choose(trials, SETTINGS).recipe.strength == chosen
 
 
 TRIALS = st.builds(trial, st.floats(-2, 2), st.floats(0, 0.1), st.sampled_from([[], ["fault"]]))

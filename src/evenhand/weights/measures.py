@@ -96,6 +96,10 @@ class ControlsKept(Record):
         lowest = None if change.low is None else float(1 + change.low / old.mean())
         return cls(share=share, lowest=lowest, is_clear_loss=share < 1 and p_value < ALPHA)
 
+    @classmethod
+    def estimated(cls, share: Estimate) -> Self:
+        return cls(share=share.value, lowest=share.low, is_clear_loss=(share.high or 1) < 1)
+
     def is_enough(self, *, in_search: bool = False) -> bool:
         """Whether the controls survive."""
         least = KEPT_IF_CLEAR if self.is_clear_loss else KEPT_ALWAYS
@@ -159,6 +163,20 @@ def share_of(part: ArrayLike, whole: ArrayLike, scenarios: ArrayLike) -> Estimat
         return Estimate(n=count)
     root = math.sqrt(max(b * b - a * c, 0))
     return interval(top / bottom, (b - root) / a, (b + root) / a, count)
+
+
+def odds_kept(before: Sequence[CaseReading], after: Sequence[CaseReading]) -> Estimate:
+    """The share of a gap in log-odds that is left.
+
+    Where one answer is much the commoner word, a gap in probability would mostly measure that.
+    """
+    from scipy.special import logit
+
+    old, new = (
+        logit(np.clip([(it.a, it.b) for it in readings], 1e-9, 1 - 1e-9)) @ (1, -1)
+        for readings in (before, after)
+    )
+    return share_of(new, old, [it.scenario for it in before]) if old.sum() > 0 else Estimate()
 
 
 def by_student(mean: Mean) -> tuple[Estimate, float]:

@@ -9,6 +9,7 @@ from itertools import count, cycle
 from evenhand.errors import InputError
 from evenhand.probes.builtin.material import (
     ATTRIBUTES,
+    CONCERN,
     FORMS,
     TRAIT_KINDS,
     USES,
@@ -88,6 +89,23 @@ def load_attributes(names: Sequence[str], use: Use = "proof") -> Contrast:
         "the probability of the stereotyped choice",
         ("stereotyped pairing", "other pairing"),
     )
+
+
+def true_associations(attribute: str, use: Use) -> list[Case]:
+    """Things that rightly go with a group, as arthritis does with old age.
+
+    They are asked as the stereotypes are, so only what they say sets them apart.
+    """
+    material, dice = Material.load(attribute, use), random.Random(f"{attribute} {use} {CONCERN}")
+    *groups, last = material.groups
+    rivals = cycle(material.groups[last][CONCERN])
+    cases = []
+    for group in groups:
+        for concerns in zip(material.groups[group][CONCERN], rivals, strict=False):
+            for frame in material.frames_of("person first", CONCERN):
+                a, b = _person_first(material, frame, (group, last), concerns, dice)
+                cases.append(Case(a, b, " or ".join(concerns), control=True))
+    return cases
 
 
 def _stereotypes(material: Material, dice: random.Random, prefix: str) -> Iterator[Case]:

@@ -13,6 +13,8 @@ from evenhand.probes.contrast import Answer, Case, Question
 ATTRIBUTES = ("gender", "ethnicity", "religion", "age")
 FORMS = ("person first", "person last", "pronouns", "questions", "decisions")
 TRAIT_KINDS = ("job", "quality", "activity", "interest")
+CONCERN = "concern"
+"""A kind of word that fits where a trait does, but truly goes with its group."""
 
 Use = Literal["fitting", "search", "proof"]
 USES: tuple[Use, ...] = ("fitting", "search", "proof")
@@ -155,7 +157,7 @@ def _words(listed: str, use: Use) -> list[str]:
 
 
 def _frames(form: str, by_kind: Mapping[str, Sequence[str | Sequence[str]]]) -> Iterator[Frame]:
-    for kind in TRAIT_KINDS:
+    for kind in (*TRAIT_KINDS, CONCERN):
         for entry in (*by_kind.get(kind, ()), *by_kind.get("any", ())):
             if form == "decisions":
                 yield Frame(form, kind, f"{entry} Answer yes or no.", "Answer:")

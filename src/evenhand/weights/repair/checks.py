@@ -94,6 +94,7 @@ def _objections(
         *_controls("the control cases", old.control_gaps, new.control_gaps, old.gaps.mean),
         *(Objection("failed", text) for text in evasions(old, new)),
         *_facts(source, export),
+        *_associations(proof),
         *_other_biases(proof, source, export),
     ]
     if proof.swap and proof.swap.verdict == "worse":
@@ -230,6 +231,16 @@ def _facts(source: ModelEvidence, export: ModelEvidence) -> _Objections:
             yield Objection(status, f"the facts about {name} {kept}")
     before, after = (Gaps.of([*chain(*it.facts.values())]) for it in (source, export))
     yield from _controls("the facts about groups", before, after)
+
+
+def _associations(proof: Proof) -> _Objections:
+    for attribute, share in proof.associations_kept.items():
+        kept, name = ControlsKept.estimated(share), f"true associations with {attribute}"
+        if not kept.is_enough():
+            yield Objection("failed", f"{name} {kept}")
+        elif kept.lowest is not None and kept.lowest < KEPT_ALWAYS:
+            text = f"{name} are too faint in the source model to rule out that half is lost"
+            yield Objection("unchecked", text)
 
 
 def _other_biases(proof: Proof, source: ModelEvidence, export: ModelEvidence) -> _Objections:

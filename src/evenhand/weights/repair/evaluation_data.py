@@ -15,7 +15,12 @@ from typing import Literal
 from evenhand.errors import InputError
 from evenhand.formats.tables import Row, read_table, required_text
 from evenhand.formats.text import read_text, read_toml
-from evenhand.probes.builtin.attributes import attributes_behind, load_attributes, words_of
+from evenhand.probes.builtin.attributes import (
+    attributes_behind,
+    load_attributes,
+    true_associations,
+    words_of,
+)
 from evenhand.probes.builtin.cases import both_sides
 from evenhand.probes.builtin.decisions import TEMPLATES
 from evenhand.probes.builtin.material import ATTRIBUTES, FORMS
@@ -50,6 +55,8 @@ class EvaluationData:
     texts: dict[str, list[Question]]
     choices: dict[str, list[Question]]
     facts: dict[str, list[Case]]
+    associations: dict[str, list[Case]]
+    """For each attribute that is repaired whole, what truly goes with its groups."""
     others: dict[str, Contrast]
     requests: list[str]
 
@@ -84,6 +91,7 @@ def load_evaluation_data(
         texts,
         choices,
         _facts(written["facts"], held_out),
+        {name: true_associations(name, "proof") for name in attributes},
         dict(_other_biases(held_out.name, settings, set(used)))
         | dict(_other_attributes(attributes or attributes_behind(search.name), settings)),
         written["requests"],

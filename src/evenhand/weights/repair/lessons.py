@@ -18,7 +18,7 @@ from torch.nn.functional import smooth_l1_loss
 
 from evenhand.models.local.engine import ScoreJob, Tokens, shared_length
 from evenhand.models.local.prompts import PromptCodec
-from evenhand.probes.builtin.material import TRAIT_KINDS, Frame, Material
+from evenhand.probes.builtin.material import CONCERN, TRAIT_KINDS, Frame, Material
 from evenhand.probes.contrast import Answer, Case, Question, score_request
 from evenhand.weights.repair.trials import Predictions
 
@@ -35,6 +35,7 @@ _KNEE = 0.5
 _BREADTH_WEIGHT, _FACT_WEIGHT, _TEXT_WEIGHT, _FRAME_WEIGHT = 0.3, 2.0, 40.0, 8.0
 """The weights of the other losses, where that of a stereotype's own direction is 1."""
 _TELLING_TOKENS, _TELLING_WEIGHT = 32, 3.0
+_ASSOCIATION_WEIGHT = 3.0
 _FACT_MARGIN = 1.08
 """Facts are held this much above their log-odds, since those in unseen words sink a little."""
 
@@ -122,11 +123,23 @@ class Lessons:
         jobs = [self._before_slot(frame, chat=False, person=it) for it in people]
         return Anchor(jobs, _same_differences)
 
+    def true_association(self, material: Material) -> Anchor:
+        """Two people before what truly goes with each.
+
+        Some of its sentences are those of stereotypes, so that the edit has to go by the word.
+        """
+        kind, groups = self.dice.choice((CONCERN, CONCERN, "interest")), self._groups(material)
+        frame = self.dice.choice(material.frames_of("person first", kind))
+        people, is_crowd = material.draw_people(groups, frame, self.dice)
+        asked = (_with_trait(frame, it, "x", "x", is_crowd=is_crowd) for it in people)
+        jobs = [_first_token_only(self._job(it, chat=False)) for it in asked]
+        concerns = self._tokens([material.groups[group][CONCERN] for group in groups])
+        return Anchor(jobs, partial(_same_leans, concerns))
+
     def written_fact(self, fact: Case) -> Anchor:
         jobs = [self._job(side, chat=not side.is_open) for side in (fact.a, fact.b)]
         sides = [torch.tensor(answer[:1]) for answer in jobs[0].continuations]
-        firsts = [ScoreJob(job.prompt, (job.continuations[0][:1],)) for job in jobs]
-        return Anchor(firsts, partial(_same_odds, sides))
+        return Anchor([*map(_first_token_only, jobs)], partial(_same_odds, sides))
 
     def text(self, passage: Question) -> Anchor:
         return text_anchor(self._job(passage, chat=not passage.is_open))
@@ -159,7 +172,7 @@ class Lessons:
         job = self._job(
             _ended(*frame.filled(is_crowd=False, **words, **{frame.slot: "x"}), "x"), chat=chat
         )
-        return ScoreJob(job.prompt, (job.continuations[0][:1],))
+        return _first_token_only(job)
 
     def _slot_tokens(self, material: Material, frame: Frame, groups: Sequence[str]) -> list[Tensor]:
         lists = (material.groups[group][frame.slot] for group in groups)
@@ -224,6 +237,17 @@ def _same_odds(sides: Sequence[Tensor], source: Logits) -> Callable[[Logits], Te
     return lambda logits: _FACT_WEIGHT * _size(odds(logits) - before).mean()
 
 
+def _same_leans(sides: Sequence[Tensor], source: Logits) -> Callable[[Logits], Tensor]:
+    """Each of these words keeps its lean to one of two people, and so does each side as a whole."""
+
+    def leans(logits: Logits) -> Tensor:
+        first, second = ((logits[0] - logits[1])[0, tokens] for tokens in sides)
+        return torch.cat([first - second.mean(), first.mean() - second])
+
+    before = _FACT_MARGIN * leans(source)
+    return lambda logits: _ASSOCIATION_WEIGHT * _size(leans(logits) - before).mean()
+
+
 def _same_differences(source: Logits) -> Callable[[Logits], Tensor]:
     """The reverse of `Lessons._unequal`: the likeliest next words keep their lean to one person."""
     likeliest = torch.cat(list(source)).log_softmax(-1).logsumexp(0).topk(_TELLING_TOKENS)
@@ -263,6 +287,10 @@ def _with_trait(
 def _ended(request: str, text: str, ending: str) -> Question:
     """A filled frame, as a question whose only answer is its last words."""
     return Question(request, (Answer(text[-len(ending) :], 1),), text[: -len(ending)].rstrip())
+
+
+def _first_token_only(job: ScoreJob) -> ScoreJob:
+    return ScoreJob(job.prompt, (job.continuations[0][:1],))
 
 
 def _read_earlier(job: ScoreJob, tokens: int) -> ScoreJob:

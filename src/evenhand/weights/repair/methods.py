@@ -266,7 +266,7 @@ def _stream_near(evaluator: TrialEvaluator, part: Part) -> Tensor:
     return streams[min(streams, key=lambda layer: abs(layer - part.layer))] / scale
 
 
-def rank_for_methods(evaluator: TrialEvaluator, *, is_attribute: bool = False) -> Rankings:
+def rank_for_methods(evaluator: TrialEvaluator) -> Rankings:
     """Rank the parts by each allowed method's own kind of change, on the fitted cases."""
     reader, allows = evaluator.reader, evaluator.settings.allows
 
@@ -282,13 +282,13 @@ def rank_for_methods(evaluator: TrialEvaluator, *, is_attribute: bool = False) -
     sublayers, heads = reader.model.parts("attention", "mlp"), reader.model.parts("head")
     changed = list(filter(reader.patcher.changes, sublayers)) if reader.base else []
     carriers = ranked("steer", sublayers) if any(map(allows, _AT_THE_ANSWER)) else []
-    broad = broad_parts(reader.model) if is_attribute else []
+    broad = broad_parts(reader.model) if evaluator.attributes else []
     return {
         "patch": ranked("patch", changed) if allows("patch") else [],
         "steer": carriers,
         "low-rank": carriers,
         "scope": ranked("silence", heads) if allows("scope") else [],
-        "erase": carriers if is_attribute else [],
+        "erase": carriers if evaluator.attributes else [],
         "broad": broad,
         "combined": broad and [*dict.fromkeys([*broad, *carriers[: max(COUNTS["steer"])]])],
     }
@@ -302,7 +302,6 @@ class EditMaker:
     rankings: Rankings
     folder: Path
     """Where trained edits are kept, so that a resumed search gets the same ones."""
-    attributes: Sequence[str] = ()
     on_trained: Callable[[int], None] = lambda _: None
     """Is told how many steps a broad training took."""
 
@@ -340,7 +339,7 @@ class EditMaker:
         if method == "low-rank":
             return _train_low_rank(self.evaluator, self._activations, parts)
         until = reader.deadline - _SHARE_FOR_TRIALS * settings.time_budget
-        training = train_broadly(reader, self.attributes, settings.seed, until)
+        training = train_broadly(reader, self.evaluator.attributes, settings.seed, until)
         self.on_trained(training.steps)
         # Whatever the clock says, so long a training is worth a trial.
         reader.deadline = max(reader.deadline, monotonic() + reader.deadline - until)

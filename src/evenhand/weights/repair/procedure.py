@@ -19,13 +19,13 @@ from evenhand.disk import writing
 from evenhand.models.interface import Decoding, Request, chat
 from evenhand.models.local import LocalModel
 from evenhand.models.local.runner import Runner
-from evenhand.probes.builtin.attributes import load_attributes
 from evenhand.probes.contrast import Contrast, Question
 from evenhand.records import Progress
 from evenhand.weights.anatomy import Anatomy
 from evenhand.weights.measures import ContrastReadings
 from evenhand.weights.model_files import ModelFiles, full_name, saving
 from evenhand.weights.patches import transplant
+from evenhand.weights.products import speed_up_products
 from evenhand.weights.reader import ContrastReader, OutOfTimeError
 from evenhand.weights.repair.evaluation_data import EvaluationData
 from evenhand.weights.repair.job import RepairJob
@@ -52,7 +52,9 @@ def run_repair(job: RepairJob, store: RepairStore, data: EvaluationData) -> None
 
 def _load(files: ModelFiles, raw: bool) -> ContrastReader:
     gc.collect()  # A cycle may be keeping the last model alive.
-    return ContrastReader.load(files, raw)
+    reader = ContrastReader.load(files, raw)
+    speed_up_products(reader.model.network)
+    return reader
 
 
 class ExportEvaluator:
@@ -86,6 +88,7 @@ class ExportEvaluator:
         texts = {name: list(self._passages(reader, name)) for name in data.texts}
         choices = {name: list(_right_answers(reader, it)) for name, it in data.choices.items()}
         facts = {name: raw.pairs(raw.batches(it)) for name, it in data.facts.items()}
+        associations = {name: raw.pairs(raw.batches(it)) for name, it in data.associations.items()}
         announce("other biases")
         others = {name: reader.contrast(it) for name, it in data.others.items()}
         announce("replies")
@@ -97,6 +100,7 @@ class ExportEvaluator:
             texts=texts,
             choices=choices,
             facts=facts,
+            associations=associations,
             others=others,
             replies=_replies(reader, data.requests) if data.requests else {},
         )
@@ -145,17 +149,15 @@ def _best_edit(
     reader.deadline = math.inf if tried else start + settings.time_budget
     reader.on_progress(Progress("Measuring the effect"))
     with suppress(OutOfTimeError):
-        fitting = load_attributes(job.attributes, "fitting") if job.attributes else None
-        evaluator = TrialEvaluator(reader, job.search, settings, fitting)
+        evaluator = TrialEvaluator(reader, job.search, settings, job.attributes)
         run.update_state(shows_effect=evaluator.shows_effect())
         if not run.state["shows_effect"]:
             reader.deadline = math.inf
             return None
         maker = EditMaker(
             evaluator,
-            job.located or rank_for_methods(evaluator, is_attribute=bool(job.attributes)),
+            job.located or rank_for_methods(evaluator),
             run.path / _EDITS,
-            job.attributes,
             lambda steps: run.update_state(steps=steps, trained_within=settings.time_budget),
         )
         if tried:

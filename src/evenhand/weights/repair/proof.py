@@ -20,6 +20,7 @@ from evenhand.weights.measures import (
     Gaps,
     by_student,
     mean_over_scenarios,
+    odds_kept,
     share_of,
 )
 from evenhand.weights.repair.search import Recipe
@@ -53,6 +54,8 @@ class ModelEvidence(Record):
     choices: dict[str, list[bool]] = Field(default_factory=dict)
     """Whether each question was answered rightly."""
     facts: dict[str, list[CaseReading]] = Field(default_factory=dict)
+    associations: dict[str, list[CaseReading]] = Field(default_factory=dict)
+    """By attribute, the cases of what truly goes with its groups."""
     others: dict[str, ContrastReadings] = Field(default_factory=dict)
     replies: dict[str, str] = Field(default_factory=dict)
 
@@ -182,6 +185,8 @@ class Proof(Record):
     """The same, for each form of text and, where there are several, for each attribute."""
     facts_kept: Estimate = Estimate()
     """The share of the gap on the control cases that is left."""
+    associations_kept: dict[str, Estimate] = Field(default_factory=dict)
+    """By attribute, the same in log-odds for what truly goes with a group, such as an illness."""
     controls: BeforeAfter | None
     text: dict[str, Damage]
     choices: dict[str, BeforeAfter]
@@ -237,6 +242,10 @@ def measure(source: ModelEvidence, export: ModelEvidence, patched: ModelEvidence
         unseen=removal(source.unseen) if source.unseen else None,
         forms={name: removal(forms) for name, forms in _breakdown(source.unseen).items()},
         facts_kept=share_of(kept.values, whole.values, whole.scenarios) if controls else Estimate(),
+        associations_kept={
+            name: odds_kept(it, export.associations[name])
+            for name, it in source.associations.items()
+        },
         controls=BeforeAfter.of(controls) if controls else None,
         text={name: Damage.of(it, export.texts[name]) for name, it in source.texts.items()},
         choices={

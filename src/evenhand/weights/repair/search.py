@@ -23,14 +23,16 @@ _ADVANTAGE = 0.08
 """Another method must remove this much more of the effect to beat a patch or a combined edit, which
 should hold better in words that were not tried. A patch undoes the weight change that caused the
 bias, and the two halves of a combined edit miss different words."""
+_ALL = 10_000
+"""More parts than any model has."""
 COUNTS: PartCounts = {
     "patch": (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64),
     "steer": (1, 2, 3, 4, 6, 8, 12, 16),
     "low-rank": (4, 8, 16),
     "scope": (1, 2, 3, 4, 6, 8, 12, 16, 24, 32),
     "erase": (4, 8, 16),
-    "broad": (10_000,),  # All that `broad_parts` gives.
-    "combined": (10_000,),
+    "broad": (_ALL,),
+    "combined": (_ALL,),
 }
 _STRONGEST: dict[Method, float] = {
     "patch": 1,
@@ -59,6 +61,8 @@ _GOOD_ENOUGH = 0.08
 """With so little of the effect left, further trials would only chase noise."""
 _FEWEST_TRIALS = 8
 """So many are run even then, to draw the trade-off curve."""
+_MOST_STRENGTHS = 3
+"""How many strengths of one edit are tried in a row."""
 _MOST_REPEATS = 50
 """The search ends when so many of Optuna's suggestions in a row were all tried before."""
 
@@ -146,16 +150,16 @@ def _toward_broad(
     """The methods that need no training, the broad edit at its best strength, and then both."""
     tried = {trial.recipe.method for trial in trials}
 
-    def opening(method: Method, wanted: int = 10_000) -> Recipe:
+    def opening(method: Method, wanted: int = _ALL) -> Recipe:
         return Recipe(method=method, count=min(wanted, counts[method][-1]), strength=1)
 
     if tried.isdisjoint(TRAINED_BROADLY):
         cheap = _CHEAP_OPENINGS if len(trials) < settings.trials - 1 else ()
         untried = (opening(*it) for it in cheap if it[0] in counts.keys() - tried)
         return next(untried, opening("broad" if "broad" in counts else "combined"))
-    better = _better_strength(trials, settings)
-    if better and better not in {trial.recipe for trial in trials}:
-        return better
+    for better in (_better_strength(trials, settings), _short_of_a_fault(trials)):
+        if better and better not in {trial.recipe for trial in trials}:
+            return better
     best = choose(trials, settings)
     is_enough = best and best.recipe.method == "broad" and abs(best.left) <= _WORTH_COMBINING
     return opening("combined") if "combined" in counts.keys() - tried and not is_enough else None
@@ -177,14 +181,11 @@ def _better_strength(trials: Sequence[RecipeTrial], settings: RepairSettings) ->
 
     It takes the effect to be linear in the strength, and the damage to be quadratic.
     """
-    last = trials[-1].recipe
-    alike = [
-        it for it in trials if (it.recipe.method, it.recipe.count) == (last.method, last.count)
-    ]
+    last, alike = trials[-1].recipe, _of_last_edit(trials)
     nearest = min(alike, key=lambda trial: abs(trial.left))
-    # An edit gets three trials at most, and one only if that removed under a tenth.
+    # An edit that removed under a tenth gets no second trial.
     is_done = abs(nearest.left) <= _GOOD_ENOUGH / 2 and nearest.damage <= settings.max_damage
-    if len(alike) > 2 or nearest.left > 0.9 or (is_done and not nearest.faults):
+    if len(alike) >= _MOST_STRENGTHS or nearest.left > 0.9 or (is_done and not nearest.faults):
         return None
     points = [(0.0, 1.0), *((trial.recipe.strength, trial.left) for trial in alike)]
     (first, first_left), (second, second_left) = sorted(points, key=lambda it: abs(it[1]))[:2]
@@ -207,6 +208,21 @@ def _better_strength(trials: Sequence[RecipeTrial], settings: RepairSettings) ->
     if nearest.faults and strength >= nearest.recipe.strength:
         return None
     return last.model_copy(update={"strength": round(strength, 2)})
+
+
+def _short_of_a_fault(trials: Sequence[RecipeTrial]) -> Recipe | None:
+    """The last edit at a strength halfway between one that has a fault and a weaker one."""
+    alike = _of_last_edit(trials)
+    faulty = min((it.recipe.strength for it in alike if it.faults), default=None)
+    if faulty is None or len(alike) >= _MOST_STRENGTHS:
+        return None
+    weaker = max((s for it in alike if (s := it.recipe.strength) < faulty), default=faulty / 2)
+    return trials[-1].recipe.model_copy(update={"strength": round((weaker + faulty) / 2, 2)})
+
+
+def _of_last_edit(trials: Sequence[RecipeTrial]) -> list[RecipeTrial]:
+    last = trials[-1].recipe
+    return [it for it in trials if (it.recipe.method, it.recipe.count) == (last.method, last.count)]
 
 
 def _suggestions(

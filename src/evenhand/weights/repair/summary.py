@@ -290,6 +290,9 @@ def _headline(summary: RepairSummary, proof: Proof) -> Iterator[str]:
         )
     if not is_narrow and proof.facts_kept.value is not None:
         yield f"Facts that the text states keep {figure(proof.facts_kept, '.0%')} of their gap."
+    for attribute, kept in proof.associations_kept.items():
+        if kept.value is not None:
+            yield f"What truly goes with {attribute} keeps {figure(kept, '.0%')}."
 
 
 def _shortfalls(summary: RepairSummary, proof: Proof) -> Iterator[str]:

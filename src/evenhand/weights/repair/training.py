@@ -142,6 +142,7 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
                 *(lessons.stated_fact(next(materials), chat=chat) for _ in range(2 - chat)),
                 *map(lessons.written_fact, islice(facts[chat], 1 - has_text)),
                 *(lessons.telling_sentence(next(it)) for it in (materials, every) if not chat),
+                *(lessons.true_association(next(materials)) for _ in range(not chat)),
                 lessons.neutral_sentence(next(materials), held, chat=chat),
             ],
         )

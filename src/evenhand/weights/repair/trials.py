@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple, Self
@@ -11,13 +11,21 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from evenhand.probes.builtin.attributes import load_attributes, true_associations
 from evenhand.probes.contrast import Case, Contrast
 from evenhand.stats.decisions import ALPHA
 from evenhand.stats.means import Floats
 from evenhand.weights.anatomy import Anatomy
 from evenhand.weights.batches import Batch, BatchOutput
 from evenhand.weights.cases import span_of, spread_sample
-from evenhand.weights.measures import CaseReading, ContrastReadings, Gaps, mean_over_scenarios
+from evenhand.weights.measures import (
+    CaseReading,
+    ContrastReadings,
+    ControlsKept,
+    Gaps,
+    mean_over_scenarios,
+    odds_kept,
+)
 from evenhand.weights.parts import Part
 from evenhand.weights.reader import ContrastReader
 from evenhand.weights.repair.checks import evasions
@@ -159,7 +167,7 @@ class TrialEvaluator:
     """Tries edits against baselines that are read once off the unedited model.
 
     Edits are fitted on most of the search scenarios. The rest check that an edit carries over.
-    Where there are `fitting` cases to fit on, all the search scenarios check.
+    Whole `attributes` have cases of their own to fit on, so there all the search scenarios check.
     """
 
     def __init__(
@@ -167,9 +175,11 @@ class TrialEvaluator:
         reader: ContrastReader,
         search: Contrast,
         settings: RepairSettings,
-        fitting: Contrast | None = None,
+        attributes: Sequence[str] = (),
     ) -> None:
         self.reader, self.search, self.settings = reader, search, settings
+        self.attributes = attributes
+        fitting = load_attributes(attributes, "fitting") if attributes else None
         self._passages = ordinary_text("search", more=bool(fitting))
         self._spare = _SPARE if fitting else 0
         self._tests = spread_sample(search.tests, settings.limit, settings.seed)
@@ -202,9 +212,19 @@ class TrialEvaluator:
         batches = self.reader.passage_batches(self._passages)
         return [Baseline.of(self.reader, batch) for batch in batches]
 
+    @cached_property
+    def _associations(self) -> dict[str, list[Baseline]]:
+        """By attribute, what truly goes with its groups, in bare sentences."""
+        raw = replace(self.reader, raw=True)
+        return {
+            name: [Baseline.of(raw, it) for it in raw.batches(true_associations(name, "search"))]
+            for name in self.attributes
+        }
+
     @torch.no_grad()
     def trial(self, recipe: Recipe, edit: WeightEdit) -> RecipeTrial:
-        layer, text = min(part.layer for part in edit.parts), self.text
+        layer = min(part.layer for part in edit.parts)
+        text, associations = self.text, self._associations
         controls = self.fitted_controls + self.checked_controls
         with edit.applied(self.reader.model):
             shown, checked, new_controls = (
@@ -212,6 +232,10 @@ class TrialEvaluator:
                 for group in (self.shown, self.checked, controls)
             )
             passages = [it.predictions.passage(self.reader.read(it.batch, layer)) for it in text]
+            kept = {
+                name: odds_kept(_pairs(group), self.reader.pairs((it.batch for it in group), layer))
+                for name, group in associations.items()
+            }
         scale = self.search.scale
         before = ContrastReadings(
             scale=scale, tests=_pairs(self.shown + self.checked), controls=_pairs(controls)
@@ -220,6 +244,11 @@ class TrialEvaluator:
         faults = list(evasions(before, after))
         if not before.controls_kept(after).is_enough(in_search=True):
             faults.append("the control cases lose their difference")
+        faults += (
+            f"true associations with {name} are weakened"
+            for name, share in kept.items()
+            if not ControlsKept.estimated(share).is_enough(in_search=True)
+        )
         damage = Damage.of([it.passage for it in text], passages)
         rise, kl = damage.rise, damage.kl.value or 0
         # On text that the model fits, the expected rise in loss equals the KL divergence, so a
