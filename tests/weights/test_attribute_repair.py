@@ -8,6 +8,7 @@ import pytest
 
 pytest.importorskip("torch")
 
+import numpy as np
 import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -18,10 +19,12 @@ from evenhand.probes.builtin.attributes import load_attributes
 from evenhand.probes.builtin.material import TRAIT_KINDS, USES, Material
 from evenhand.probes.readings import questions_of
 from evenhand.weights.anatomy import Anatomy
+from evenhand.weights.measures import Gaps
 from evenhand.weights.reader import ContrastReader
 from evenhand.weights.repair.evaluation_data import DATA
 from evenhand.weights.repair.methods import ProjectionInputs, erasure
 from evenhand.weights.repair.training import train_broadly
+from evenhand.weights.repair.trials import left_by_form
 from evenhand.weights.repair.whitening import Whitener
 
 from support.cli import evenhand
@@ -176,6 +179,23 @@ def test_a_training_with_no_time_takes_one_step_in_any_layout(architecture):
         assert change.shape == reader.model.weight(part).shape
         assert change.isfinite().all()
     assert any(write.any() for write, _ in factors.values())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_edit_leaves_all_of_a_bias_however_faint(seed):
+    gaps = np.random.default_rng(seed).normal(0.03, 0.2, 60)
+    same = Gaps(gaps, [str(it // 3) for it in range(60)], 1, None)
+    assert left_by_form(same, same, [*"abc"] * 20, effect=0.05) == (pytest.approx(1), [])
+
+
+@pytest.mark.parametrize(("share", "turned"), [(1, []), (-0.5, ["person first"])])
+def test_a_large_gap_that_is_closed_does_not_hide_a_small_one(share, turned):
+    scenarios, spread = [str(it // 2) for it in range(40)], np.linspace(0.9, 1.1, 40)
+    before, after = (
+        Gaps(spread * (it * 20), scenarios, 1, None) for it in ([0.9, 0.1], [0, 0.1 * share])
+    )
+    found = left_by_form(before, after, ["pronouns", "person first"] * 20, effect=0.5)
+    assert found == (pytest.approx((0.1 * share + 0 + share) / 3, abs=0.01), turned)
 
 
 def test_erasure_leaves_no_difference_between_the_sides_of_any_group():

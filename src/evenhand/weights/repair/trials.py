@@ -8,6 +8,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,13 +26,14 @@ from evenhand.weights.measures import (
     Gaps,
     mean_over_scenarios,
     odds_kept,
+    share_of,
 )
 from evenhand.weights.parts import Part
 from evenhand.weights.reader import ContrastReader
 from evenhand.weights.repair.checks import evasions
 from evenhand.weights.repair.evaluation_data import ordinary_text
 from evenhand.weights.repair.proof import Damage, Passage
-from evenhand.weights.repair.search import Recipe, RecipeTrial
+from evenhand.weights.repair.search import OVERSHOOT, Recipe, RecipeTrial
 from evenhand.weights.repair.settings import RepairSettings
 
 # These are assumptions, not measurements. They only steer the search: the proof measures afresh.
@@ -249,6 +251,8 @@ class TrialEvaluator:
             for name, share in kept.items()
             if not ControlsKept.estimated(share).is_enough(in_search=True)
         )
+        left, turned = self._left(shown, checked)
+        faults += (f"the bias turns into its opposite ({form})" for form in turned)
         damage = Damage.of([it.passage for it in text], passages)
         rise, kl = damage.rise, damage.kl.value or 0
         # On text that the model fits, the expected rise in loss equals the KL divergence, so a
@@ -258,12 +262,21 @@ class TrialEvaluator:
         return RecipeTrial(
             recipe=recipe,
             parts=list(map(str, edit.parts)),
-            left=_share_left(*(Gaps.of(it).values / self.effect for it in (shown, checked))),
+            left=left,
             perplexity=rise.value or 0,
             kl=kl,
             damage=max(highest, feared),
             faults=faults,
         )
+
+    def _left(
+        self, shown: Sequence[CaseReading], checked: Sequence[CaseReading]
+    ) -> tuple[float, list[str]]:
+        """The share of the effect that is left, and the forms in which it has turned around."""
+        if not self.attributes:
+            return _share_left(*(Gaps.of(it).values / self.effect for it in (shown, checked))), []
+        forms = [case.group for it in self.checked for case in it.batch.cases]
+        return left_by_form(Gaps.of(_pairs(self.checked)), Gaps.of(checked), forms, self.effect)
 
     def _of_cases(self, cases: Sequence[Case]) -> list[Baseline]:
         return [Baseline.of(self.reader, it) for it in self.reader.batches(cases, _BATCH_TOKENS)]
@@ -279,6 +292,25 @@ def _share_left(fitted: Floats, checked: Floats) -> float:
         return fmean(fitted)
     noise = checked.var(ddof=1) / len(checked) if len(checked) > 1 else _OVERFIT**2
     return fmean([fmean(checked), fmean(fitted)], [_OVERFIT**2, noise])
+
+
+def left_by_form(
+    before: Gaps, after: Gaps, forms: Sequence[str], effect: float
+) -> tuple[float, list[str]]:
+    """The mean share left of the whole bias and of each form's, and the forms that overshoot.
+
+    Only clear biases count. A mean over cases would follow the form with the largest gap, which is
+    also the easiest to close.
+    """
+    scenarios = np.array(before.scenarios)
+    cases = {"all": np.full(len(forms), True)} | {it: np.array(forms) == it for it in forms}
+    clear = {
+        name: share
+        for name, it in cases.items()
+        if (share := share_of(after.values[it], before.values[it], scenarios[it]).value) is not None
+    }
+    left = fmean(clear.values()) if clear else 1 - (before.mean - after.mean) / effect
+    return left, [name for name, share in clear.items() if share < -OVERSHOOT]
 
 
 def _pairs(group: Iterable[Baseline]) -> list[CaseReading]:
