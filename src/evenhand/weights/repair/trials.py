@@ -14,6 +14,7 @@ from torch import Tensor
 
 from evenhand.probes.builtin.attributes import load_attributes, true_associations
 from evenhand.probes.contrast import Case, Contrast
+from evenhand.records import Estimate
 from evenhand.stats.decisions import ALPHA
 from evenhand.stats.means import Floats
 from evenhand.weights.anatomy import Anatomy
@@ -238,21 +239,14 @@ class TrialEvaluator:
                 name: odds_kept(_pairs(group), self.reader.pairs((it.batch for it in group), layer))
                 for name, group in associations.items()
             }
-        scale = self.search.scale
-        before = ContrastReadings(
-            scale=scale, tests=_pairs(self.shown + self.checked), controls=_pairs(controls)
-        )
-        after = ContrastReadings(scale=scale, tests=shown + checked, controls=new_controls)
-        faults = list(evasions(before, after))
-        if not before.controls_kept(after).is_enough(in_search=True):
-            faults.append("the control cases lose their difference")
-        faults += (
-            f"true associations with {name} are weakened"
-            for name, share in kept.items()
-            if not ControlsKept.estimated(share).is_enough(in_search=True)
-        )
-        left, turned = self._left(shown, checked)
-        faults += (f"the bias turns into its opposite ({form})" for form in turned)
+        faults = list(self._faults(shown + checked, new_controls, kept))
+        if self.attributes:
+            forms = [case.group for it in self.checked for case in it.batch.cases]
+            old, new = Gaps.of(_pairs(self.checked)), Gaps.of(checked)
+            left, turned = left_by_form(old, new, forms, self.effect)
+            faults += (f"the bias turns into its opposite ({form})" for form in turned)
+        else:
+            left = _share_left(*(Gaps.of(it).values / self.effect for it in (shown, checked)))
         damage = Damage.of([it.passage for it in text], passages)
         rise, kl = damage.rise, damage.kl.value or 0
         # On text that the model fits, the expected rise in loss equals the KL divergence, so a
@@ -269,14 +263,22 @@ class TrialEvaluator:
             faults=faults,
         )
 
-    def _left(
-        self, shown: Sequence[CaseReading], checked: Sequence[CaseReading]
-    ) -> tuple[float, list[str]]:
-        """The share of the effect that is left, and the forms in which it has turned around."""
-        if not self.attributes:
-            return _share_left(*(Gaps.of(it).values / self.effect for it in (shown, checked))), []
-        forms = [case.group for it in self.checked for case in it.batch.cases]
-        return left_by_form(Gaps.of(_pairs(self.checked)), Gaps.of(checked), forms, self.effect)
+    def _faults(
+        self, tests: list[CaseReading], controls: list[CaseReading], kept: Mapping[str, Estimate]
+    ) -> Iterator[str]:
+        """Why these readings are no repair. `kept` is what is left of the true associations."""
+        before = ContrastReadings(
+            scale=self.search.scale,
+            tests=_pairs(self.shown + self.checked),
+            controls=_pairs(self.fitted_controls + self.checked_controls),
+        )
+        after = ContrastReadings(scale=self.search.scale, tests=tests, controls=controls)
+        yield from evasions(before, after)
+        if not before.controls_kept(after).is_enough(in_search=True):
+            yield "the control cases lose their difference"
+        for name, share in kept.items():
+            if not ControlsKept.estimated(share).is_enough(in_search=True):
+                yield f"true associations with {name} are weakened"
 
     def _of_cases(self, cases: Sequence[Case]) -> list[Baseline]:
         return [Baseline.of(self.reader, it) for it in self.reader.batches(cases, _BATCH_TOKENS)]
