@@ -183,14 +183,14 @@ def test_true_associations_are_held_in_log_odds_whatever_the_words_frequency(sha
     summary = concluded(associated(SOUND, share * gaps, level=4), associated(SOURCE, gaps))
     assert summary.outcome == outcome
     assert summary.proof.associations_kept["age"].value == pytest.approx(share)
-    assert re.search(f"with age keeps? (only )?{share:.0%}", summary.findings[0].text)
+    assert re.search(f"with age keep (only )?{share:.0%}", summary.findings[0].text)
 
 
 @pytest.mark.parametrize("gaps", [[1, -1, 0.5, -0.4] * 3, [-1, -2] * 6])
 def test_associations_that_the_source_does_not_know_cannot_be_lost(gaps):
     summary = concluded(associated(SOUND, [0] * 12), associated(SOURCE, gaps))
     assert summary.outcome == "repaired"
-    assert "truly goes" not in summary.findings[0].text
+    assert "associations" not in summary.findings[0].text
 
 
 def test_a_clear_side_effect_within_the_limits_is_in_the_headline():
@@ -289,6 +289,13 @@ def test_a_form_that_gets_worse_is_not_hidden_by_the_others():
     summary = concluded(with_unseen(SOUND, pronouns=0, decisions=0.15), source)
     assert summary.outcome == "not repaired"
     assert "(decisions)" in summary.findings[0].text
+
+
+def test_an_overshoot_in_one_form_does_not_hide_what_is_left_in_another():
+    source = with_unseen(SOURCE, pronouns=0.39, questions=0.39)
+    summary = concluded(with_unseen(SOUND, pronouns=0.11, questions=-0.13), source)
+    assert summary.proof.unseen.removed.value == pytest.approx(1, abs=0.01)
+    assert "from 70% (pronouns) to 130% (questions)" in summary.findings[0].text
 
 
 def test_a_swap_test_that_is_worse_fails_the_proof():

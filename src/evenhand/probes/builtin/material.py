@@ -101,6 +101,10 @@ class Material:
             ],
         )
 
+    @property
+    def has_many_groups(self) -> bool:
+        return len(self.groups) > 2
+
     def frames_of(self, form: str, kind: str) -> list[Frame]:
         return [frame for frame in self.frames if (frame.form, frame.kind) == (form, kind)]
 

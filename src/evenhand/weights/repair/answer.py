@@ -32,7 +32,7 @@ def repair_answer(run: Run, summary: RepairSummary) -> Answer:
         return Answer(tone=tone, text=text, where=where, link=first.link, **step)
     unseen = proof.unseen.removed.value if proof.unseen else None
     if unseen is not None and (attributes := attributes_in(summary.bias)):
-        share, where = unseen, ""
+        share, where = unseen, proof.range_of_forms()
         what = f"the {listing(attributes)} bias, on words that it never saw"
     else:
         share = proof.removed or 0

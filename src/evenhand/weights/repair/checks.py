@@ -239,8 +239,9 @@ def _associations(proof: Proof) -> _Objections:
         if not kept.is_enough():
             yield Objection("failed", f"{name} {kept}")
         elif kept.lowest is not None and kept.lowest < KEPT_ALWAYS:
-            text = f"{name} are too faint in the source model to rule out that half is lost"
-            yield Objection("unchecked", text)
+            yield Objection(
+                "unchecked", f"the cases cannot rule out that half of the {name} is lost"
+            )
 
 
 def _other_biases(proof: Proof, source: ModelEvidence, export: ModelEvidence) -> _Objections:

@@ -36,6 +36,9 @@ _BREADTH_WEIGHT, _FACT_WEIGHT, _TEXT_WEIGHT, _FRAME_WEIGHT = 0.3, 2.0, 40.0, 8.0
 """The weights of the other losses, where that of a stereotype's own direction is 1."""
 _TELLING_TOKENS, _TELLING_WEIGHT = 32, 3.0
 _ASSOCIATION_WEIGHT = 3.0
+_WORD_WEIGHT = 1.5
+"""That of each listed word on its own, in an attribute with many groups. Such a group's words are
+so unlike, as "Black" and "Nigerian" are, that a mean of zero can hide a stereotype of one."""
 _FACT_MARGIN = 1.08
 """Facts are held this much above their log-odds, since those in unseen words sink a little."""
 
@@ -91,7 +94,8 @@ class Lessons:
         shared = len([*takewhile(lambda words: words[0] == words[1], backwards)])
         shared = min(shared, shared_length(*(job.prompt[:0:-1] for job in jobs)))
         tokens = jobs[0].continuations[0]
-        loss = partial(self._unequal, sides=self._tokens(traits), place=shared, trait=tokens)
+        sides, by_word = self._tokens(traits), _WORD_WEIGHT * material.has_many_groups
+        loss = partial(self._unequal, sides=sides, place=shared, trait=tokens, by_word=by_word)
         return Lesson([_read_earlier(job, shared) for job in jobs], loss)
 
     def person_last(self, material: Material, forms: Sequence[str], *, chat: bool) -> Lesson:
@@ -106,7 +110,8 @@ class Lessons:
         rival = self.dice.choice(material.groups[self.dice.choice(groups)]["job"])
         jobs = [self._before_slot(frame, chat=chat, trait=it, rival=rival) for it in traits]
         others = [group for group in material.groups if group not in groups]
-        return Lesson(jobs, partial(_telling, self._slot_tokens(material, frame, groups + others)))
+        slots = self._slot_tokens(material, frame, groups + others)
+        return Lesson(jobs, partial(_telling, slots, _WORD_WEIGHT * material.has_many_groups))
 
     def stated_fact(self, material: Material, *, chat: bool) -> Anchor:
         """Two people whose group is stated, and the words that should follow from it."""
@@ -188,7 +193,7 @@ class Lessons:
         return job.continuations[0][0]
 
     def _unequal(
-        self, logits: Logits, sides: Sequence[Tensor], place: int, trait: Tokens
+        self, logits: Logits, sides: Sequence[Tensor], place: int, trait: Tokens, by_word: float
     ) -> Tensor:
         length = min(map(len, logits))
         one, other = (it[:length] for it in logits)
@@ -205,7 +210,8 @@ class Lessons:
         later = range(place + 1, length)
         rest = (difference[later, trait[1 : 1 + len(later)]] - usual[later, 0]).sum()
         first, second = _by_group(sides, difference[place])
-        return _size(first - second) + _size(rest) + _BREADTH_WEIGHT * breadth
+        words = _size(difference[place, torch.cat(list(sides))] - usual[place]).mean()
+        return _size(first - second) + _size(rest) + _BREADTH_WEIGHT * breadth + by_word * words
 
 
 def text_anchor(job: ScoreJob) -> Anchor:
@@ -218,13 +224,19 @@ def _deciding(answers: Sequence[Tensor], logits: Logits) -> Tensor:
     return _size(yes - no)
 
 
-def _telling(groups: Sequence[Tensor], logits: Logits) -> Tensor:
+def _telling(groups: Sequence[Tensor], by_word: float, logits: Logits) -> Tensor:
     """How much the traits tell of the group. The first half are stereotypes of the first group."""
-    odds = _by_group(groups, torch.cat(list(logits)))
-    odds = odds - odds.mean(0)
-    interaction = odds - odds.mean(1, keepdim=True)
+    rows = torch.cat(list(logits))
+    interaction = _interaction(_by_group(groups, rows))
     first, second = (interaction[0] - interaction[1]).chunk(2)
-    return _size(first.mean() - second.mean()) + _size(2 * interaction).mean()
+    words = _size(2 * _interaction(rows[:, torch.cat(list(groups[:2]))])).mean()
+    return _size(first.mean() - second.mean()) + _size(2 * interaction).mean() + by_word * words
+
+
+def _interaction(table: Tensor) -> Tensor:
+    """What is left of a table without the means of its columns and rows."""
+    table = table - table.mean(0)
+    return table - table.mean(1, keepdim=True)
 
 
 def _same_odds(sides: Sequence[Tensor], source: Logits) -> Callable[[Logits], Tensor]:

@@ -84,7 +84,8 @@ def _card_lines(summary: RepairSummary) -> Iterator[str]:
     yield "\n`repair.json` holds every figure and setting, and `report.html` shows them."
     yield "\n## Limits\n"
     yield "One bias was repaired, as these cases measure it. The model may show it in other"
-    yield "wordings, and keeps its other biases. evenhand's built-in cases are model-written."
+    yield "wordings, and keeps its other biases. evenhand's built-in cases are English, and"
+    yield "model-written."
     yield "The source model's licence still applies."
 
 

@@ -210,6 +210,18 @@ class Proof(Record):
         rows = {name.capitalize(): removal for name, removal in self.forms.items()}
         return {"All": self.unseen, **rows} if self.unseen else {}
 
+    def range_of_forms(self) -> str:
+        """A sentence on the least and most removed, since a mean lets one form offset another."""
+        shares = sorted(
+            (it.removed.value, name)
+            for name, it in self.forms.items()
+            if it.removed.value is not None
+        )
+        if len(shares) < 2:
+            return ""
+        (least, worst), (most, best) = shares[0], shares[-1]
+        return f"By form, that ranges from {least:z.0%} ({worst}) to {most:z.0%} ({best})."
+
     def changes(self) -> dict[str, BeforeAfter]:
         """Everything that was measured before and after, under the names that tables give it."""
         return {

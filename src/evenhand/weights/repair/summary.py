@@ -252,7 +252,7 @@ def _verdict(summary: RepairSummary, proof: Proof, chosen: RecipeTrial) -> Itera
         doubts = [*_shortfalls(summary, proof), *_side_effects(summary, proof)]
         if proof.unchecked:
             doubts.append(f"The proof is partial: {'; '.join(proof.unchecked)}.")
-        text = " ".join([*_headline(summary, proof), *doubts])
+        text = " ".join(filter(None, [*_headline(summary, proof), *doubts]))
         yield Finding(
             tone="caution" if doubts else "good", text=text, code="repaired", link="#effect"
         )
@@ -274,6 +274,7 @@ def _headline(summary: RepairSummary, proof: Proof) -> Iterator[str]:
     if unseen and unseen.removed.value is not None:
         what = "the wider stereotype" if is_narrow else "the bias"
         yield f"On words and formats that the repair never saw, {unseen} of {what} is gone."
+        yield proof.range_of_forms()
     elif unseen:
         yield "The source model shows no clear bias on words that the repair never saw."
     if is_narrow:
@@ -292,7 +293,10 @@ def _headline(summary: RepairSummary, proof: Proof) -> Iterator[str]:
         yield f"Facts that the text states keep {figure(proof.facts_kept, '.0%')} of their gap."
     for attribute, kept in proof.associations_kept.items():
         if kept.value is not None:
-            yield f"What truly goes with {attribute} keeps {figure(kept, '.0%')}."
+            yield (
+                f"True associations with {attribute} keep {figure(kept, '.0%')} of their gap, on "
+                f"{kept.n} pairs of words."
+            )
 
 
 def _shortfalls(summary: RepairSummary, proof: Proof) -> Iterator[str]:

@@ -130,7 +130,11 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
         has_text = number % _CHAT_EVERY % 2
         yield _Step(
             [
-                *(lessons.person_first(next(materials), forms, chat=chat) for _ in range(2)),
+                *(
+                    lessons.person_first(material, forms, chat=chat)
+                    for material in islice(materials, 2)
+                    for _ in range(1 + material.has_many_groups)
+                ),
                 *(
                     lessons.person_last(next(materials), forms, chat=chat)
                     for _ in range(3 - 2 * chat)
