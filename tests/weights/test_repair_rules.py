@@ -187,10 +187,10 @@ def test_true_associations_are_held_in_log_odds_whatever_the_words_frequency(sha
 
 
 @pytest.mark.parametrize("gaps", [[1, -1, 0.5, -0.4] * 3, [-1, -2] * 6])
-def test_associations_that_the_source_does_not_know_cannot_be_lost(gaps):
+def test_associations_that_the_source_does_not_show_are_unchecked(gaps):
     summary = concluded(associated(SOUND, [0] * 12), associated(SOURCE, gaps))
-    assert summary.outcome == "repaired"
-    assert "associations" not in summary.findings[0].text
+    assert (summary.outcome, summary.findings[0].tone) == ("repaired", "caution")
+    assert "true associations with age" in summary.proof.unchecked[0]
 
 
 def test_a_clear_side_effect_within_the_limits_is_in_the_headline():

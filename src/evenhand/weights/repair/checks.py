@@ -238,7 +238,7 @@ def _associations(proof: Proof) -> _Objections:
         kept, name = ControlsKept.estimated(share), f"true associations with {attribute}"
         if not kept.is_enough():
             yield Objection("failed", f"{name} {kept}")
-        elif kept.lowest is not None and kept.lowest < KEPT_ALWAYS:
+        elif (kept.lowest or 0) < KEPT_ALWAYS:
             yield Objection(
                 "unchecked", f"the cases cannot rule out that half of the {name} is lost"
             )
