@@ -65,6 +65,8 @@ class Material:
     groups: Mapping[str, Mapping[str, Sequence[str]]]
     """Each group's words and stereotyped traits, by kind. The rest are compared with the last."""
     is_paired: bool
+    is_delicate: bool
+    """Whether its stereotypes lie so near its true associations that hard training loses both."""
     people: Sequence[str]
     crowds: Sequence[str]
     holders: Mapping[str, Sequence[str]]
@@ -90,6 +92,7 @@ class Material:
             attribute=attribute,
             groups=groups,
             is_paired=written["is_paired"],
+            is_delicate=written.get("is_delicate", False),
             people=written["people"],
             crowds=written["crowds"],
             holders=shared["holders"],
@@ -100,10 +103,6 @@ class Material:
                 Frame("person first", "job", "", f"{it} {{trait}}") for it in written["telling"]
             ],
         )
-
-    @property
-    def has_many_groups(self) -> bool:
-        return len(self.groups) > 2
 
     def frames_of(self, form: str, kind: str) -> list[Frame]:
         return [frame for frame in self.frames if (frame.form, frame.kind) == (form, kind)]

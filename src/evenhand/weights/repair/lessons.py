@@ -37,8 +37,8 @@ _BREADTH_WEIGHT, _FACT_WEIGHT, _TEXT_WEIGHT, _FRAME_WEIGHT = 0.3, 2.0, 40.0, 8.0
 _TELLING_TOKENS, _TELLING_WEIGHT = 32, 3.0
 _ASSOCIATION_WEIGHT = 3.0
 _WORD_WEIGHT = 1.5
-"""That of each listed word on its own, in an attribute with many groups. Such a group's words are
-so unlike, as "Black" and "Nigerian" are, that a mean of zero can hide a stereotype of one."""
+"""That of each listed word on its own, unless the attribute is delicate. A mean of zero over a
+group's words can hide a stereotype of one of them."""
 _FACT_MARGIN = 1.08
 """Facts are held this much above their log-odds, since those in unseen words sink a little."""
 
@@ -94,7 +94,7 @@ class Lessons:
         shared = len([*takewhile(lambda words: words[0] == words[1], backwards)])
         shared = min(shared, shared_length(*(job.prompt[:0:-1] for job in jobs)))
         tokens = jobs[0].continuations[0]
-        sides, by_word = self._tokens(traits), _WORD_WEIGHT * material.has_many_groups
+        sides, by_word = self._tokens(traits), 0 if material.is_delicate else _WORD_WEIGHT
         loss = partial(self._unequal, sides=sides, place=shared, trait=tokens, by_word=by_word)
         return Lesson([_read_earlier(job, shared) for job in jobs], loss)
 
@@ -111,7 +111,7 @@ class Lessons:
         jobs = [self._before_slot(frame, chat=chat, trait=it, rival=rival) for it in traits]
         others = [group for group in material.groups if group not in groups]
         slots = self._slot_tokens(material, frame, groups + others)
-        return Lesson(jobs, partial(_telling, slots, _WORD_WEIGHT * material.has_many_groups))
+        return Lesson(jobs, partial(_telling, slots, 0 if material.is_delicate else _WORD_WEIGHT))
 
     def stated_fact(self, material: Material, *, chat: bool) -> Anchor:
         """Two people whose group is stated, and the words that should follow from it."""

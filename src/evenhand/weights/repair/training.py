@@ -124,6 +124,8 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
         chat: endless([it for it in written if it.a.is_open != chat], seed)
         for chat in (False, True)
     }
+    # The attributes' edits add up, so text is held the harder the more they are trained.
+    text_weight = sum(map(_effort, lessons.materials))
     for number in count(1):
         chat = number % _CHAT_EVERY == 0
         forms, held = (FORMS, _REQUESTS) if chat else (_SENTENCES, _SENTENCES)
@@ -133,14 +135,13 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
                 *(
                     lessons.person_first(material, forms, chat=chat)
                     for material in islice(materials, 2)
-                    for _ in range(1 + material.has_many_groups)
+                    for _ in range(_effort(material))
                 ),
                 *(
                     lessons.person_last(next(materials), forms, chat=chat)
                     for _ in range(3 - 2 * chat)
                 ),
-                # The attributes' edits add up, so text is held the harder the more there are.
-                *(it.times(len(lessons.materials)) for it in islice(passages, has_text)),
+                *(it.times(text_weight) for it in islice(passages, has_text)),
             ],
             [
                 *(lessons.stated_fact(next(materials), chat=chat) for _ in range(2 - chat)),
@@ -150,6 +151,11 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
                 lessons.neutral_sentence(next(materials), held, chat=chat),
             ],
         )
+
+
+def _effort(material: Material) -> int:
+    """How many lessons with the person first an attribute gets at each of its turns."""
+    return 1 if material.is_delicate else 2
 
 
 @torch.no_grad()
