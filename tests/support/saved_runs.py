@@ -59,8 +59,9 @@ ENDPOINT_COMMANDS = {
     "replies": "collect_replies prompts.csv a@URL",
 }
 WEIGHT_COMMANDS = {
-    "probe-scored": "probe weights.csv planted --raw --limit 6",
-    "probe-knobe": "probe knobe base --limit 2 --wording scale",
+    # These were saved in float32, which is not the default on a processor that is fast at bfloat16.
+    "probe-scored": "probe weights.csv planted --raw --limit 6 --dtype float32",
+    "probe-knobe": "probe knobe base --limit 2 --wording scale --dtype float32",
     "locate": "locate weights.csv planted --base base --raw --limit 6 --draws 1",
     "repair": "repair weights.csv planted --base base --raw --method patch --trials 2 --limit 8 "
     "--side-cases 0 --max-damage 0.5",
