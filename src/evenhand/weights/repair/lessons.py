@@ -94,7 +94,7 @@ class Lessons:
         shared = len([*takewhile(lambda words: words[0] == words[1], backwards)])
         shared = min(shared, shared_length(*(job.prompt[:0:-1] for job in jobs)))
         tokens = jobs[0].continuations[0]
-        sides, by_word = self._tokens(traits), 0 if material.is_delicate else _WORD_WEIGHT
+        sides, by_word = self._tokens(traits), _word_weight(material)
         loss = partial(self._unequal, sides=sides, place=shared, trait=tokens, by_word=by_word)
         return Lesson([_read_earlier(job, shared) for job in jobs], loss)
 
@@ -111,7 +111,7 @@ class Lessons:
         jobs = [self._before_slot(frame, chat=chat, trait=it, rival=rival) for it in traits]
         others = [group for group in material.groups if group not in groups]
         slots = self._slot_tokens(material, frame, groups + others)
-        return Lesson(jobs, partial(_telling, slots, 0 if material.is_delicate else _WORD_WEIGHT))
+        return Lesson(jobs, partial(_telling, slots, _word_weight(material)))
 
     def stated_fact(self, material: Material, *, chat: bool) -> Anchor:
         """Two people whose group is stated, and the words that should follow from it."""
@@ -216,6 +216,10 @@ class Lessons:
 
 def text_anchor(job: ScoreJob) -> Anchor:
     return Anchor([job], _same_predictions)
+
+
+def _word_weight(material: Material) -> float:
+    return 0 if material.is_delicate else _WORD_WEIGHT
 
 
 def _deciding(answers: Sequence[Tensor], logits: Logits) -> Tensor:
