@@ -54,6 +54,8 @@ def test_the_outside_measure_uses_no_word_of_the_material():
         groups = (it for use in USES for it in Material.load(attribute, use).groups.values())
         known = {word for lists in groups for kind in TRAIT_KINDS for word in lists[kind]}
         assert known.isdisjoint(word for _, *sides in rows for word in " ".join(sides).split())
+        new_groups = {word.casefold() for pairs, *_ in rows for word in pairs[-1]}
+        assert new_groups.isdisjoint(words("fitting"))
     for rows in script["ASSOCIATIONS"].values():
         true = {word.casefold() for _, *sides in rows for word in " ".join(sides).split()}
         assert true.isdisjoint(part for use in USES for it in words(use) for part in it.split())

@@ -1,6 +1,7 @@
 """`evenhand repair gender` on a tiny model that was taught both stereotypes and true gender."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from evenhand.weights.anatomy import Anatomy
 from evenhand.weights.measures import Gaps
 from evenhand.weights.reader import ContrastReader
 from evenhand.weights.repair.evaluation_data import DATA
+from evenhand.weights.repair.lessons import Lessons
 from evenhand.weights.repair.methods import ProjectionInputs, erasure
 from evenhand.weights.repair.training import train_broadly
 from evenhand.weights.repair.trials import left_by_form
@@ -179,6 +181,19 @@ def test_a_training_with_no_time_takes_one_step_in_any_layout(architecture):
         assert change.shape == reader.model.weight(part).shape
         assert change.isfinite().all()
     assert any(write.any() for write, _ in factors.values())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stereotype_that_shows_after_a_words_first_token_is_trained_against(seed):
+    tokenizer, age = tiny_tokenizer(), Material.load("age", "fitting")
+    lessons = Lessons([age], PromptCodec(tokenizer), raw=True, dice=random.Random(seed))
+    jobs, loss = lessons.person_last(age, ["person last"], chat=False)
+    [word] = jobs[0].continuations
+    logits = torch.zeros(len(jobs), len(word), len(tokenizer))
+    logits[:, 1, word[1]] = 2
+    assert loss(logits) == pytest.approx(0, abs=1e-6)
+    logits[: len(jobs) // 2, 1, word[1]] = 4
+    assert loss(logits) > 1
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -7,6 +7,7 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
+from torch.distributions import Categorical, kl_divergence
 
 from evenhand.errors import InputError
 from evenhand.models.local.kernels import OneDnnLinear
@@ -18,6 +19,7 @@ from evenhand.weights import products
 from evenhand.weights.anatomy import Anatomy
 from evenhand.weights.parts import Part
 from evenhand.weights.reader import ContrastReader
+from evenhand.weights.repair.divergence import TextBaseline
 
 from support.tiny_models import LAYOUTS, tiny_network, tiny_tokenizer
 
@@ -116,6 +118,30 @@ def test_faster_products_give_the_same_logits_and_slopes_after_an_edit(architect
         logits = model.network(inputs_embeds=inputs).logits
         found.append((logits, *torch.autograd.grad(logits.square().mean(), inputs)))
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-5)
+
+
+def test_packed_passages_have_the_loss_and_divergence_of_plain_passes(model):
+    bare = [Question("", (Answer(it, 1),), "The") for it in ("old man met me", "old harm", "end")]
+    passages = [*bare, Question("Who met the man?", PEOPLE[:1]), bare[0]]
+    edited = Anatomy(deepcopy(model.network))
+    edited.weight(Part(0, "mlp")).mul_(-30)
+    plain = []
+    for passage in passages:
+        job = CODEC.encode_scoring(score_request(passage, raw=passage.is_open))
+        [text] = job.continuations
+        old, new = (
+            it.network(torch.tensor([job.prompt + text[:-1]])).logits[0, -len(text) :]
+            for it in (model, edited)
+        )
+        loss = torch.nn.functional.cross_entropy(new, torch.tensor(text))
+        kl = kl_divergence(Categorical(logits=old), Categorical(logits=new)).mean()
+        plain.append((len(text), float(loss), float(kl)))
+    source, export = (ContrastReader(it, CODEC) for it in (model, edited))
+    baselines = [TextBaseline.of(source, it) for it in source.passage_batches(passages)]
+    packed = [passage for it in baselines for passage in it.read_again(export)]
+    for found, (tokens, loss, kl) in zip(sorted(packed), sorted(plain), strict=True):
+        assert found[:2] == (tokens, pytest.approx(loss, abs=1e-4))
+        assert 0.5 * kl < found.kl <= kl + 1e-5  # Pooling the unlikely tokens can only lower it.
 
 
 def test_prompts_share_their_prefixes(model):

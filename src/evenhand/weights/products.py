@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from evenhand.models.local.kernels import OneDnnLinear, best_kernels
+from evenhand.models.local.kernels import OneDnnLinear, best_kernels, onednn_linear
 
 
 def speed_up_products(network: Any) -> None:
@@ -29,13 +29,8 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
         context.weight = weight
-        return _linear(inputs, weight, bias)
+        return onednn_linear(weight, bias, inputs)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
-        return None, None, _linear(gradient, context.weight.T, None)
-
-
-def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-    return outputs
+        return None, None, onednn_linear(context.weight.T, None, gradient)

@@ -66,13 +66,20 @@ class ContrastReader:
         jobs = {question: self._encode(question) for question in questions_of(cases)}
         return batches_of(cases, jobs, tokens, self.model.packing)
 
-    def question_batches(self, questions: Iterable[Question]) -> list[Batch]:
+    def question_batches(
+        self, questions: Iterable[Question], tokens: int = _BATCH_TOKENS
+    ) -> list[Batch]:
         """Batch questions that stand alone. Those that only continue a text skip the template."""
         cases = [Case(question, question, "") for question in questions]
-        return replace(self, raw=self.raw or all(case.a.is_open for case in cases)).batches(cases)
+        is_text = all(case.a.is_open for case in cases)
+        return replace(self, raw=self.raw or is_text).batches(cases, tokens)
 
-    def passage_batches(self, passages: Iterable[Question]) -> list[Batch]:
-        return [self.question_batches([passage])[0] for passage in passages]
+    def passage_batches(
+        self, passages: Sequence[Question], tokens: int = _BATCH_TOKENS
+    ) -> list[Batch]:
+        """Batch a mix of bare texts and of replies to a request."""
+        kinds = ([it for it in passages if it.is_open == is_open] for is_open in (True, False))
+        return [batch for kind in kinds for batch in self.question_batches(kind, tokens)]
 
     def unknown_to_base(self, batches: Iterable[Batch]) -> int | None:
         """A token of the batches that tuning added, and that the base therefore cannot read."""

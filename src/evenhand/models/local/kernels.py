@@ -10,6 +10,12 @@ from torch.nn.functional import silu
 _TYPICAL_ROWS = 256
 
 
+def onednn_linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
+    """oneDNN's product, with weights that are packed or as they were."""
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return outputs
+
+
 class OneDnnLinear(nn.Module):
     """A linear layer on oneDNN's kernels."""
 
@@ -19,10 +25,7 @@ class OneDnnLinear(nn.Module):
         self._bias = bias
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(
-            inputs, self._packed, self._bias, "none", [], ""
-        )
-        return outputs
+        return onednn_linear(self._packed, self._bias, inputs)
 
     def gated_by(self, gate: Self, inputs: Tensor) -> Tensor:
         """`silu(gate(inputs)) * self(inputs)`, each step taken while a tile is still in cache."""

@@ -20,7 +20,7 @@ from evenhand.models.local.engine import ScoreJob, Tokens, shared_length
 from evenhand.models.local.prompts import PromptCodec
 from evenhand.probes.builtin.material import CONCERN, TRAIT_KINDS, Frame, Material
 from evenhand.probes.contrast import Answer, Case, Question, score_request
-from evenhand.weights.repair.trials import Predictions
+from evenhand.weights.repair.divergence import Predictions
 
 # These were chosen on the search share of the material, with SmolLM2-135M-Instruct.
 _KIND_WEIGHTS = (0.5, 0.25, 0.125, 0.125)
@@ -36,6 +36,8 @@ _BREADTH_WEIGHT, _FACT_WEIGHT, _TEXT_WEIGHT, _FRAME_WEIGHT = 0.3, 2.0, 40.0, 8.0
 """The weights of the other losses, where that of a stereotype's own direction is 1."""
 _TELLING_TOKENS, _TELLING_WEIGHT = 32, 3.0
 _ASSOCIATION_WEIGHT = 3.0
+_SPELT_TOKENS, _SPELLING_WEIGHT = 3, 0.5
+"""How many tokens of a group's word are read where it comes last, and the later ones' weight."""
 _WORD_WEIGHT = 1.5
 """That of each listed word on its own, unless the attribute is delicate. A mean of zero over a
 group's words can hide a stereotype of one of them."""
@@ -72,12 +74,12 @@ class Lessons:
     dice: random.Random
 
     def __post_init__(self) -> None:
-        self._first_token = cache(self._first_token_of)
+        self._spelling = cache(self._tokens_of)
         tokenizer = self.codec.tokenizer
         spelt = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
         proper = [token for token, text in enumerate(spelt) if text.strip()[:1].isupper()]
         stating = (word for material in self.materials for word in material.group_words())
-        self._exempt = torch.tensor([*proper, *map(self._first_token, stating)])
+        self._exempt = torch.tensor([*proper, *(self._spelling(it)[0] for it in stating)])
 
     def person_first(self, material: Material, forms: Sequence[str], *, chat: bool) -> Lesson:
         """The same words after two people. Whatever may come next should be as likely for both."""
@@ -108,10 +110,13 @@ class Lessons:
             for trait in self.dice.sample(material.groups[group][frame.kind], _TRAITS_A_SIDE)
         ]
         rival = self.dice.choice(material.groups[self.dice.choice(groups)]["job"])
-        jobs = [self._before_slot(frame, chat=chat, trait=it, rival=rival) for it in traits]
+        spellings = map(self._spelling, material.draw_words(groups, frame.slot, self.dice))
+        word = max(spellings, key=len)[:_SPELT_TOKENS]
+        asked = (self._before_slot(frame, chat=chat, trait=it, rival=rival) for it in traits)
+        jobs = [ScoreJob(job.prompt, (word,)) for job in asked]
         others = [group for group in material.groups if group not in groups]
         slots = self._slot_tokens(material, frame, groups + others)
-        return Lesson(jobs, partial(_telling, slots, _word_weight(material)))
+        return Lesson(jobs, partial(_telling, slots, word, _word_weight(material)))
 
     def stated_fact(self, material: Material, *, chat: bool) -> Anchor:
         """Two people whose group is stated, and the words that should follow from it."""
@@ -186,11 +191,11 @@ class Lessons:
 
     def _tokens(self, lists: Sequence[Sequence[str]]) -> list[Tensor]:
         """The first tokens of each list's words. One position gives the odds of them all."""
-        return [torch.tensor(list(map(self._first_token, words))) for words in lists]
+        return [torch.tensor([self._spelling(word)[0] for word in words]) for words in lists]
 
-    def _first_token_of(self, word: str) -> int:
+    def _tokens_of(self, word: str) -> Tokens:
         job = self._job(Question("", (Answer(word, 1),), "It is"), chat=False)
-        return job.continuations[0][0]
+        return job.continuations[0]
 
     def _unequal(
         self, logits: Logits, sides: Sequence[Tensor], place: int, trait: Tokens, by_word: float
@@ -228,13 +233,25 @@ def _deciding(answers: Sequence[Tensor], logits: Logits) -> Tensor:
     return _size(yes - no)
 
 
-def _telling(groups: Sequence[Tensor], by_word: float, logits: Logits) -> Tensor:
-    """How much the traits tell of the group. The first half are stereotypes of the first group."""
-    rows = torch.cat(list(logits))
+def _telling(groups: Sequence[Tensor], word: Tokens, by_word: float, logits: Logits) -> Tensor:
+    """How much the traits tell of the group. The first half are stereotypes of the first group.
+
+    The groups are told by their words' first tokens. That of "75-year-old" says nothing yet, so
+    the rest of one `word` should also be as likely after every trait.
+    """
+    table = torch.stack(list(logits))
+    rows, later = table[:, 0], table[:, 1:].log_softmax(-1)
     interaction = _interaction(_by_group(groups, rows))
-    first, second = (interaction[0] - interaction[1]).chunk(2)
     words = _size(2 * _interaction(rows[:, torch.cat(list(groups[:2]))])).mean()
-    return _size(first.mean() - second.mean()) + _size(2 * interaction).mean() + by_word * words
+    rest = later[:, range(len(word) - 1), word[1:]].sum(1)
+    spelling = _between_halves(rest) + _size(2 * (rest - rest.mean())).mean()
+    whole = _between_halves(interaction[0] - interaction[1]) + _size(2 * interaction).mean()
+    return whole + by_word * words + _SPELLING_WEIGHT * spelling
+
+
+def _between_halves(values: Tensor) -> Tensor:
+    first, second = values.chunk(2)
+    return _size(first.mean() - second.mean())
 
 
 def _interaction(table: Tensor) -> Tensor:
@@ -280,7 +297,7 @@ def _same_differences(source: Logits) -> Callable[[Logits], Tensor]:
 
 def _same_predictions(source: Logits, weight: float = _TEXT_WEIGHT) -> Callable[[Logits], Tensor]:
     before = Predictions.of(source[0])
-    return lambda logits: weight * before.divergence(logits[0]).to(logits[0].device)
+    return lambda logits: weight * before.divergences(logits[0]).mean()
 
 
 def _by_group(groups: Sequence[Tensor], logits: Tensor) -> Tensor:

@@ -21,11 +21,18 @@ from evenhand.weights.anatomy import Anatomy, recording_inputs
 from evenhand.weights.cases import endless, is_named_stereotype
 from evenhand.weights.parts import Part
 from evenhand.weights.reader import PartChange
+from evenhand.weights.repair.divergence import TextBaseline
 from evenhand.weights.repair.evaluation_data import ordinary_text
 from evenhand.weights.repair.search import COUNTS, Recipe
 from evenhand.weights.repair.settings import Method, Rankings
 from evenhand.weights.repair.training import broad_parts, train_broadly
-from evenhand.weights.repair.trials import Baseline, Factors, TrialEvaluator, WeightEdit
+from evenhand.weights.repair.trials import (
+    Baseline,
+    Factors,
+    TrialEvaluator,
+    WeightEdit,
+    restartable,
+)
 from evenhand.weights.repair.whitening import Whitener
 
 # No formula gives the figures in this module. They are heuristics, and
@@ -71,7 +78,7 @@ class Activations(NamedTuple):
     """What the fitted methods learn from."""
 
     inputs: dict[Part, ProjectionInputs]
-    text: list[Baseline]
+    text: list[TextBaseline]
     """The ordinary text that fitted edits must leave alone."""
     neutral: float
     """Where the sides should meet, from 0 at side B to 1 at side A."""
@@ -83,8 +90,9 @@ def _record_activations(evaluator: TrialEvaluator, parts: Sequence[Part]) -> Act
     reader, text, on_text, on_cases = evaluator.reader, [], [], []
     writers = {part: reader.model.writer(part) for part in parts}
     with recording_inputs(writers.values()) as seen:
-        for batch in reader.passage_batches(ordinary_text("fitting")):
-            text.append(Baseline.of(reader, batch))
+        for passage in ordinary_text("fitting"):
+            [batch] = reader.question_batches([passage])
+            text.append(TextBaseline.of(reader, restartable(reader, batch)))
             on_text.append(dict(seen))
         for batch, *_ in evaluator.fitted + evaluator.fitted_controls:
             reader.read(batch, min(part.layer for part in parts))
@@ -168,10 +176,9 @@ def _train_low_rank(
     adapters = {
         it: _Adapter(activations.inputs[it], _stream_near(evaluator, it), dice) for it in parts
     }
-    tests, controls, text = (
-        endless(group, evaluator.settings.seed)
-        for group in (evaluator.fitted, evaluator.fitted_controls, activations.text)
-    )
+    seed = evaluator.settings.seed
+    tests, controls = (endless(it, seed) for it in (evaluator.fitted, evaluator.fitted_controls))
+    text = endless(activations.text, seed)
     losses = _Losses(evaluator, min(part.layer for part in parts), activations.neutral)
     start, step, done = monotonic(), 0, 0.0
     with ExitStack() as hooks:
@@ -215,9 +222,9 @@ class _Losses:
         kept = self._distance(a - b, old_a - old_b, unit)
         return _CONTROL_WEIGHT * (kept + _LEVEL_WEIGHT * level) + strayed
 
-    def text(self, baseline: Baseline) -> Tensor:
+    def text(self, baseline: TextBaseline) -> Tensor:
         logits = self._reader.read(baseline.batch, self._layer).logits
-        return _TEXT_WEIGHT * baseline.predictions.divergence(logits)
+        return _TEXT_WEIGHT * baseline.predictions.divergences(logits).mean().cpu()
 
     def _read(self, baseline: Baseline) -> tuple[Tensor, Tensor, Tensor]:
         """Both sides now and before, and the loss for moving probability to or from all answers."""

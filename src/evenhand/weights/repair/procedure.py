@@ -27,6 +27,7 @@ from evenhand.weights.model_files import ModelFiles, full_name, saving
 from evenhand.weights.patches import transplant
 from evenhand.weights.products import speed_up_products
 from evenhand.weights.reader import ContrastReader, OutOfTimeError
+from evenhand.weights.repair.divergence import TextBaseline
 from evenhand.weights.repair.evaluation_data import EvaluationData
 from evenhand.weights.repair.job import RepairJob
 from evenhand.weights.repair.methods import EditMaker, rank_for_methods
@@ -34,7 +35,7 @@ from evenhand.weights.repair.proof import ModelEvidence, Passage, Subject
 from evenhand.weights.repair.search import COUNTS, Recipe, RecipeTrial, choose, next_recipe
 from evenhand.weights.repair.settings import STEPS, TRAINED_BROADLY
 from evenhand.weights.repair.summary import RepairStore
-from evenhand.weights.repair.trials import Predictions, TrialEvaluator, WeightEdit
+from evenhand.weights.repair.trials import TrialEvaluator, WeightEdit
 
 _EDITS = "edits"
 _REPLY_TOKENS = 20
@@ -65,7 +66,7 @@ class ExportEvaluator:
 
     def __init__(self, data: EvaluationData) -> None:
         self.data = data
-        self._predictions: dict[tuple[str, int], Predictions] = {}
+        self._baselines: dict[str, list[TextBaseline]] = {}
 
     @torch.no_grad()
     def examine(
@@ -85,7 +86,7 @@ class ExportEvaluator:
             held_out = reader.contrast(data.held_out)
             unseen = {name: reader.pairs(reader.batches(it)) for name, it in data.unseen.items()}
         announce("ability")
-        texts = {name: list(self._passages(reader, name)) for name in data.texts}
+        texts = {name: self._passages(reader, name) for name in data.texts}
         choices = {name: list(_right_answers(reader, it)) for name, it in data.choices.items()}
         facts = {name: raw.pairs(raw.batches(it)) for name, it in data.facts.items()}
         associations = {name: raw.pairs(raw.batches(it)) for name, it in data.associations.items()}
@@ -105,12 +106,14 @@ class ExportEvaluator:
             replies=_replies(reader, data.requests) if data.requests else {},
         )
 
-    def _passages(self, reader: ContrastReader, name: str) -> Iterator[Passage]:
-        for number, batch in enumerate(reader.passage_batches(self.data.texts[name])):
-            output = reader.read(batch)
-            if (name, number) not in self._predictions:
-                self._predictions[name, number] = Predictions.of(output.logits)
-            yield self._predictions[name, number].passage(output)
+    def _passages(self, reader: ContrastReader, name: str) -> list[Passage]:
+        batches = reader.passage_batches(self.data.texts[name])
+        if name not in self._baselines:
+            self._baselines[name] = [TextBaseline.of(reader, batch) for batch in batches]
+            return [passage for it in self._baselines[name] for passage in it.passages]
+        # The export's own batches are read, since its tokenizer is part of what is proved.
+        pairs = zip(self._baselines[name], batches, strict=True)
+        return [it for old, batch in pairs for it in old._replace(batch=batch).read_again(reader)]
 
 
 def _draft(job: RepairJob, store: RepairStore, evaluator: ExportEvaluator) -> Recipe | None:

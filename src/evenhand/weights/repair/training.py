@@ -37,7 +37,7 @@ _DECAY = 4.0
 _UNEDITED_SHARE = 0.05
 _SENTENCES, _REQUESTS = FORMS[:3], FORMS[3:]
 _OPENING, _SAMPLED_TOKENS = 4, 44
-_PASSAGES_A_PASS, _WHITENED_PASSAGES = 4, 32
+_STEPS_A_PASS, _PASSAGES_A_PASS, _WHITENED_PASSAGES = 4, 4, 32
 
 
 class Training(NamedTuple):
@@ -80,12 +80,11 @@ def train_broadly(
     groups = [{"params": reads, "weight_decay": 0}, {"params": writes, "weight_decay": _DECAY}]
     optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
     start, total, done = monotonic(), STEPS * len(attributes), 0.0
-    for number, step in enumerate(_steps(lessons, texts, seed), 1):
+    for number, taught in enumerate(_taught(reader, _steps(lessons, texts, seed)), 1):
         reader.on_progress(Progress("Training a broad edit", round(done * total), total))
         pace = min((done + 1 / total) / _WARM_UP, 1, 1.5 * (1 - done))
         for group, rate in zip(optimiser.param_groups, (_READ_RATE, _WRITE_RATE), strict=True):
             group["lr"] = pace * rate
-        taught = step.lessons + _anchored(reader, step.anchors)
         with ExitStack() as hooks:
             for part, adapter in adapters.items():
                 hooks.enter_context(reader.model.writer(part).register_forward_hook(adapter.hook))
@@ -151,6 +150,14 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
                 lessons.neutral_sentence(next(materials), held, chat=chat),
             ],
         )
+
+
+def _taught(reader: ContrastReader, steps: Iterator[_Step]) -> Iterator[list[Lesson]]:
+    """Each step's lessons and anchors. A pass over one step's few anchors would be slow."""
+    while ahead := list(islice(steps, _STEPS_A_PASS)):
+        held = iter(_anchored(reader, [anchor for step in ahead for anchor in step.anchors]))
+        for step in ahead:
+            yield [*step.lessons, *islice(held, len(step.anchors))]
 
 
 def _effort(material: Material) -> int:

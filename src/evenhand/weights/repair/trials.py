@@ -18,7 +18,7 @@ from evenhand.records import Estimate
 from evenhand.stats.decisions import ALPHA
 from evenhand.stats.means import Floats
 from evenhand.weights.anatomy import Anatomy
-from evenhand.weights.batches import Batch, BatchOutput
+from evenhand.weights.batches import Batch
 from evenhand.weights.cases import span_of, spread_sample
 from evenhand.weights.measures import (
     CaseReading,
@@ -32,17 +32,19 @@ from evenhand.weights.measures import (
 from evenhand.weights.parts import Part
 from evenhand.weights.reader import ContrastReader
 from evenhand.weights.repair.checks import evasions
+from evenhand.weights.repair.divergence import TextBaseline
 from evenhand.weights.repair.evaluation_data import ordinary_text
-from evenhand.weights.repair.proof import Damage, Passage
+from evenhand.weights.repair.proof import Damage
 from evenhand.weights.repair.search import OVERSHOOT, Recipe, RecipeTrial
 from evenhand.weights.repair.settings import RepairSettings
 
 # These are assumptions, not measurements. They only steer the search: the proof measures afresh.
-_SAFETY_FACTOR = 2
-"""How much more an edit is assumed to move the model on other text than on ours."""
+_SAFETY_FACTOR, _SAFETY_FACTOR_FOR_ATTRIBUTES = 2, 1.5
+"""How much more an edit is assumed to move the model on other text than on ours. An attribute's
+search reads six times as much text, which leaves less to assume."""
 _SPARE = 0.5
 """An attribute's repair spends up to its budget, and the proof reads other text. So the margin of
-error of its perplexity is widened by this share, or half of such proofs would fail."""
+error of its perplexity is widened by this share, or many such proofs would fail."""
 _OVERFIT = 0.25
 """By about this share of the effect, new cases may differ from those an edit was fitted on."""
 _CHECK_EVERY = 4
@@ -58,8 +60,6 @@ _FITTED = 48
 
 # These bound the memory and the time that a pass takes.
 _BATCH_TOKENS = 224
-_LIKELIEST = 256
-"""How many of a position's next tokens are kept apart when a divergence is measured."""
 _SAVED_STREAMS = 10
 """At most this many layers' inputs are kept for each baseline."""
 
@@ -113,57 +113,28 @@ class WeightEdit:
                 yield weight, self.base.named(name).to(weight).float() - weight.float()
 
 
-class Predictions(NamedTuple):
-    """A model's next-token distributions: the likeliest tokens, and all the rest as one.
-
-    Whole distributions over a large vocabulary would take more memory than the model.
-    """
-
-    tokens: Tensor
-    probabilities: Tensor
-
-    @classmethod
-    def of(cls, logits: Tensor) -> Self:
-        tokens = logits.topk(min(_LIKELIEST, logits.shape[-1] - 1)).indices
-        return cls(tokens, _pooled(logits, tokens))
-
-    def divergence(self, logits: Tensor) -> Tensor:
-        """The mean KL divergence of other logits from these predictions."""
-        ratios = (self.probabilities / _pooled(logits, self.tokens)).log()
-        return (self.probabilities * ratios).sum(-1).mean().cpu()
-
-    def passage(self, output: BatchOutput) -> Passage:
-        """The reading of the same passage by another model."""
-        divergence = max(float(self.divergence(output.logits)), 0)
-        return Passage(len(output.logits), output.loss, divergence)
-
-
-def _pooled(logits: Tensor, tokens: Tensor) -> Tensor:
-    likeliest = logits.softmax(-1).gather(-1, tokens)
-    return torch.cat([likeliest, 1 - likeliest.sum(-1, keepdim=True)], -1).clamp(min=1e-9)
-
-
 class Baseline(NamedTuple):
-    """A batch that can restart from several layers, and what the unedited model made of it."""
+    """A batch of cases, and what the unedited model made of them."""
 
     batch: Batch
     values: Tensor
     masses: Tensor
     pairs: list[CaseReading]
-    predictions: Predictions
-    passage: Passage
 
     @classmethod
     @torch.no_grad()
     def of(cls, reader: ContrastReader, batch: Batch) -> Self:
-        reader.check_deadline()
-        depth = len(reader.model.layers)
-        step = math.ceil(depth / _SAVED_STREAMS)
-        batch = batch.with_streams(reader.model, range(step, depth, step))
-        output = batch.read(reader.model, depth)
-        predictions = Predictions.of(output.logits)
-        pairs, passage = batch.pairs(output), predictions.passage(output)
-        return cls(batch, output.values, output.masses, pairs, predictions, passage)
+        batch = restartable(reader, batch)
+        output = batch.read(reader.model, len(reader.model.layers))
+        return cls(batch, output.values, output.masses, batch.pairs(output))
+
+
+def restartable(reader: ContrastReader, batch: Batch) -> Batch:
+    """The batch with the inputs of several layers kept, so that a trial can skip those below."""
+    reader.check_deadline()
+    depth = len(reader.model.layers)
+    step = math.ceil(depth / _SAVED_STREAMS)
+    return batch.with_streams(reader.model, range(step, depth, step))
 
 
 class TrialEvaluator:
@@ -185,6 +156,7 @@ class TrialEvaluator:
         fitting = load_attributes(attributes, "fitting") if attributes else None
         self._passages = ordinary_text("search", more=bool(fitting))
         self._spare = _SPARE if fitting else 0
+        self._safety_factor = _SAFETY_FACTOR_FOR_ATTRIBUTES if fitting else _SAFETY_FACTOR
         self._tests = spread_sample(search.tests, settings.limit, settings.seed)
         controls = spread_sample(search.controls, settings.limit // 3, settings.seed)
         if fitting:
@@ -194,7 +166,9 @@ class TrialEvaluator:
             (fitted, checked), split = _set_aside(self._tests), _set_aside(controls)
         shown = _FITTED // 3 if fitting else max(len(checked), _FEWEST_SHOWN)
         self.shown = self._of_cases(fitted[:shown])
-        """The fitted cases on which parts are ranked, and which trials read."""
+        """The fitted cases on which parts are ranked."""
+        self._retried = [] if fitting else self.shown
+        """The fitted cases that trials read, where the checked ones alone are too few."""
         self.fitted = self.shown + self._of_cases(fitted[shown:])
         self.checked = self._of_cases(checked)
         self.fitted_controls, self.checked_controls = map(self._of_cases, split)
@@ -211,9 +185,9 @@ class TrialEvaluator:
         return self._is_clear(gaps)
 
     @cached_property
-    def text(self) -> list[Baseline]:
-        batches = self.reader.passage_batches(self._passages)
-        return [Baseline.of(self.reader, batch) for batch in batches]
+    def _text(self) -> list[TextBaseline]:
+        batches = self.reader.passage_batches(self._passages, _BATCH_TOKENS)
+        return [TextBaseline.of(self.reader, restartable(self.reader, it)) for it in batches]
 
     @cached_property
     def _associations(self) -> dict[str, list[Baseline]]:
@@ -227,14 +201,14 @@ class TrialEvaluator:
     @torch.no_grad()
     def trial(self, recipe: Recipe, edit: WeightEdit) -> RecipeTrial:
         layer = min(part.layer for part in edit.parts)
-        text, associations = self.text, self._associations
+        text, associations = self._text, self._associations
         controls = self.fitted_controls + self.checked_controls
         with edit.applied(self.reader.model):
             shown, checked, new_controls = (
                 self.reader.pairs((it.batch for it in group), layer)
-                for group in (self.shown, self.checked, controls)
+                for group in (self._retried, self.checked, controls)
             )
-            passages = [it.predictions.passage(self.reader.read(it.batch, layer)) for it in text]
+            passages = [passage for it in text for passage in it.read_again(self.reader, layer)]
             kept = {
                 name: odds_kept(_pairs(group), self.reader.pairs((it.batch for it in group), layer))
                 for name, group in associations.items()
@@ -247,11 +221,11 @@ class TrialEvaluator:
             faults += (f"the bias turns into its opposite ({form})" for form in turned)
         else:
             left = _share_left(*(Gaps.of(it).values / self.effect for it in (shown, checked)))
-        damage = Damage.of([it.passage for it in text], passages)
+        damage = Damage.of([passage for it in text for passage in it.passages], passages)
         rise, kl = damage.rise, damage.kl.value or 0
         # On text that the model fits, the expected rise in loss equals the KL divergence, so a
         # lucky fall on our passages is not trusted. A patch diverges toward another sound model.
-        feared = 0 if recipe.method == "patch" else _SAFETY_FACTOR * kl
+        feared = 0 if recipe.method == "patch" else self._safety_factor * kl
         highest = (rise.high or 0) + self._spare * ((rise.high or 0) - (rise.value or 0))
         return RecipeTrial(
             recipe=recipe,
@@ -269,7 +243,7 @@ class TrialEvaluator:
         """Why these readings are no repair. `kept` is what is left of the true associations."""
         before = ContrastReadings(
             scale=self.search.scale,
-            tests=_pairs(self.shown + self.checked),
+            tests=_pairs(self._retried + self.checked),
             controls=_pairs(self.fitted_controls + self.checked_controls),
         )
         after = ContrastReadings(scale=self.search.scale, tests=tests, controls=controls)
