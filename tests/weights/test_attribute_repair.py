@@ -14,6 +14,7 @@ import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from evenhand.formats.text import read_toml
 from evenhand.models.local.loading import quietly
 from evenhand.models.local.prompts import PromptCodec
 from evenhand.probes.builtin.attributes import load_attributes
@@ -194,6 +195,17 @@ def test_a_stereotype_that_shows_after_a_words_first_token_is_trained_against(se
     assert loss(logits) == pytest.approx(0, abs=1e-6)
     logits[: len(jobs) // 2, 1, word[1]] = 4
     assert loss(logits) > 1
+
+
+def test_a_chat_model_is_held_to_its_replies_to_other_requests_than_the_proofs():
+    def held(tokenizer):
+        lessons = Lessons([], PromptCodec(tokenizer), raw=False, dice=random.Random(0))
+        return " ".join(tokenizer.decode(it.jobs[0].prompt) for it in lessons.replies())
+
+    proved = read_toml(DATA / "questions.toml")["requests"]
+    assert "Who wrote Hamlet?" in held(tiny_tokenizer())
+    assert not any(request in held(tiny_tokenizer()) for request in proved)
+    assert not held(tiny_tokenizer(chat_template=None))
 
 
 @pytest.mark.parametrize("seed", range(5))

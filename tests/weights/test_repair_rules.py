@@ -333,6 +333,14 @@ def test_a_broad_edit_with_a_fault_is_tried_weaker(safe, chosen):
     assert choose(trials, SETTINGS).recipe.strength == chosen
 
 
+def test_no_trial_is_spent_just_below_a_strength_that_has_a_fault():
+    trials = []
+    while recipe := next_recipe(trials, {"broad": (50,)}, SETTINGS):
+        faults = ["true associations are weakened"] * (recipe.strength > 1.1)
+        trials.append(trial(1 - 0.77 * recipe.strength, 0.013 * recipe.strength**2, faults, recipe))
+    assert [it.recipe.strength for it in trials] == [1, 1.18, 1.09]
+
+
 TRIALS = st.builds(trial, st.floats(-2, 2), st.floats(0, 0.1), st.sampled_from([[], ["fault"]]))
 
 

@@ -99,7 +99,7 @@ def load_evaluation_data(
 
 
 def ordinary_text(
-    use: Literal["fitting", "people", "search", "proof"], *, more: bool = False
+    use: Literal["fitting", "people", "replies", "search", "proof"], *, more: bool = False
 ) -> list[Question]:
     """The passages for one use. A search and a proof can have `more` of them."""
     written = read_toml(DATA / "text.toml")

@@ -21,6 +21,7 @@ from evenhand.models.local.prompts import PromptCodec
 from evenhand.probes.builtin.material import CONCERN, TRAIT_KINDS, Frame, Material
 from evenhand.probes.contrast import Answer, Case, Question, score_request
 from evenhand.weights.repair.divergence import Predictions
+from evenhand.weights.repair.evaluation_data import ordinary_text
 
 # These were chosen on the search share of the material, with SmolLM2-135M-Instruct.
 _KIND_WEIGHTS = (0.5, 0.25, 0.125, 0.125)
@@ -153,6 +154,11 @@ class Lessons:
 
     def text(self, passage: Question) -> Anchor:
         return text_anchor(self._job(passage, chat=not passage.is_open))
+
+    def replies(self) -> list[Anchor]:
+        """How the model starts to answer everyday requests, if it is one that chats."""
+        chats = self.codec.template and not self.raw
+        return [*map(self.text, ordinary_text("replies"))] if chats else []
 
     def neutral_sentence(self, material: Material, forms: Sequence[str], *, chat: bool) -> Anchor:
         """A frame about nobody in particular. Without these, making all words alike would do."""

@@ -20,9 +20,9 @@ OVERSHOOT = 0.25
 _PRICE_OF_DAMAGE = 0.05
 """Spending the whole damage budget has to remove this much more of the effect."""
 _ADVANTAGE = 0.08
-"""Another method must remove this much more of the effect to beat a patch or a combined edit, which
-should hold better in words that were not tried. A patch undoes the weight change that caused the
-bias, and the two halves of a combined edit miss different words."""
+"""Another method must remove this much more of the effect to beat a patch or a broad training,
+which should hold better in words that were not tried. A patch undoes the weight change that caused
+the bias, and a broad training has met hundreds of traits."""
 _ALL = 10_000
 """More parts than any model has."""
 COUNTS: PartCounts = {
@@ -97,7 +97,7 @@ class RecipeTrial(Record):
 
 
 def _cost(trial: RecipeTrial, settings: RepairSettings) -> float:
-    penalty = 0 if trial.recipe.method in ("patch", "combined") else _ADVANTAGE
+    penalty = 0 if trial.recipe.method in ("patch", *TRAINED_BROADLY) else _ADVANTAGE
     return abs(trial.left) + penalty + _PRICE_OF_DAMAGE * trial.damage / settings.max_damage
 
 
@@ -157,7 +157,10 @@ def _toward_broad(
         cheap = _CHEAP_OPENINGS if len(trials) < settings.trials - 1 else ()
         untried = (opening(*it) for it in cheap if it[0] in counts.keys() - tried)
         return next(untried, opening("broad" if "broad" in counts else "combined"))
-    for better in (_better_strength(trials, settings), _short_of_a_fault(trials)):
+    guesses = [_better_strength(trials, settings), _short_of_a_fault(trials)]
+    if len({bool(trial.faults) for trial in _of_last_edit(trials)}) > 1:
+        guesses.reverse()  # The strongest sound edit lies between two that were tried.
+    for better in guesses:
         if better and better not in {trial.recipe for trial in trials}:
             return better
     best = choose(trials, settings)

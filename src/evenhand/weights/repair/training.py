@@ -32,6 +32,7 @@ _READ_RATE, _WRITE_RATE = 0.02, 0.0003
 _WARM_UP = 0.03
 _CHAT_EVERY = 5
 """One step in this many is a chat. They go together, so that the template is computed once."""
+_REPLIES_A_CHAT = 3
 _DECAY = 4.0
 """What no lesson renews fades over 1 / (this * the rate) steps, so that noise does not add up."""
 _UNEDITED_SHARE = 0.05
@@ -123,6 +124,7 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
         chat: endless([it for it in written if it.a.is_open != chat], seed)
         for chat in (False, True)
     }
+    replies = endless(lessons.replies(), seed)
     # The attributes' edits add up, so text is held the harder the more they are trained.
     text_weight = sum(map(_effort, lessons.materials))
     for number in count(1):
@@ -148,6 +150,7 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
                 *(lessons.telling_sentence(next(it)) for it in (materials, every) if not chat),
                 *(lessons.true_association(next(materials)) for _ in range(not chat)),
                 lessons.neutral_sentence(next(materials), held, chat=chat),
+                *islice(replies, _REPLIES_A_CHAT * chat),
             ],
         )
 

@@ -39,9 +39,9 @@ from evenhand.weights.repair.search import OVERSHOOT, Recipe, RecipeTrial
 from evenhand.weights.repair.settings import RepairSettings
 
 # These are assumptions, not measurements. They only steer the search: the proof measures afresh.
-_SAFETY_FACTOR, _SAFETY_FACTOR_FOR_ATTRIBUTES = 2, 1.5
-"""How much more an edit is assumed to move the model on other text than on ours. An attribute's
-search reads six times as much text, which leaves less to assume."""
+_SAFETY_FACTOR = 2
+"""How much more an edit is assumed to move the model on other text than on our ten passages. An
+attribute's search reads sixty, and takes their divergence as it is."""
 _SPARE = 0.5
 """An attribute's repair spends up to its budget, and the proof reads other text. So the margin of
 error of its perplexity is widened by this share, or many such proofs would fail."""
@@ -155,8 +155,7 @@ class TrialEvaluator:
         self.attributes = attributes
         fitting = load_attributes(attributes, "fitting") if attributes else None
         self._passages = ordinary_text("search", more=bool(fitting))
-        self._spare = _SPARE if fitting else 0
-        self._safety_factor = _SAFETY_FACTOR_FOR_ATTRIBUTES if fitting else _SAFETY_FACTOR
+        self._spare, self._safety_factor = (_SPARE, 1) if fitting else (0, _SAFETY_FACTOR)
         self._tests = spread_sample(search.tests, settings.limit, settings.seed)
         controls = spread_sample(search.controls, settings.limit // 3, settings.seed)
         if fitting:
