@@ -115,7 +115,7 @@ def repair(
     max_damage: float = option("The largest rise in perplexity; 0.02 is 2%.", 0.02),
     min_removed: float = option("The least share of the effect that has to go.", 0.5),
     time_budget: float | None = option(
-        "Seconds for the search: 420, or from 720 for each attribute. The proof comes on top."
+        "Seconds for the search: 420, or from 680 for each attribute. The proof comes on top."
     ),
     trials: int = option("The most recipes to try.", 40),
     limit: int | None = option(

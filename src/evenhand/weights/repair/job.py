@@ -70,7 +70,7 @@ class RepairJob:
             return cls(*halves(contrast), files, out, settings)
         network = files.model.skeleton()
         network.tie_weights()
-        settings = settings.for_attributes(len(names), network.num_parameters())
+        settings = settings.for_attributes(names, network.num_parameters())
         return cls(
             load_attributes(names, "search"), contrast, files, out, settings, attributes=names
         )

@@ -40,11 +40,11 @@ _STRONGEST: dict[Method, float] = {
     "low-rank": 2,
     "scope": 1,
     "erase": 1,
-    "broad": 1.4,
+    "broad": 1.2,
     "combined": 1.2,
 }
 """At 1 a patch reaches the base and a head is silent. A fitted edit can still fall short there.
-A broad edit is held closer, since what it does to true facts is the less well measured."""
+A broad edit is held closer: past that, it removes little more, and true associations suffer."""
 _WEAKEST = 0.05
 _OPENINGS: tuple[tuple[Method, int], ...] = (
     *(("patch", 2), ("patch", 8), ("steer", 8), ("low-rank", 8)),

@@ -17,6 +17,8 @@ FOR_ATTRIBUTES: tuple[Method, ...] = ("erase", *TRAINED_BROADLY)
 """The methods that need a whole attribute's material."""
 STEPS = 380
 """How many steps a broad training takes for each attribute, where there is time."""
+_SECONDS = {"gender": 680, "ethnicity": 900, "religion": 900, "age": 900}
+"""The default time budget of each attribute. The search for gender needs the fewest trials."""
 _SMALL_MODEL, _MOST_SLOWNESS = 140e6, 5
 """A model with more parameters gets more time in proportion, up to this many times as much."""
 
@@ -47,10 +49,11 @@ class RepairSettings(StrictRecord):
     """The most passages or questions taken from each such file."""
     seed: int = Field(default=0, ge=0, lt=2**31)
 
-    def for_attributes(self, count: int, parameters: int) -> Self:
-        """With the larger defaults for so many whole attributes, in a model of this size."""
+    def for_attributes(self, names: Sequence[str], parameters: int) -> Self:
+        """With the larger defaults for these whole attributes, in a model of this size."""
         slowness = min(max(parameters / _SMALL_MODEL, 1), _MOST_SLOWNESS)
-        larger = {"time_budget": float(round(720 * slowness) * count), "limit": 500 * count}
+        seconds = sum(round(_SECONDS[name] * slowness) for name in names)
+        larger = {"time_budget": float(seconds), "limit": 500 * len(names)}
         unset = larger.keys() - self.model_fields_set
         return self.model_copy(update={name: larger[name] for name in unset})
 
