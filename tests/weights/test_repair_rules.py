@@ -324,7 +324,7 @@ def test_steering_is_added_to_a_broad_edit_that_falls_short(broad_gain, chosen):
     assert (trials[-1].recipe.method == "combined") == (chosen == "combined")
 
 
-@pytest.mark.parametrize(("safe", "chosen"), [(1.25, 1.2), (0.9, 0.88), (0.8, 0.75)])
+@pytest.mark.parametrize(("safe", "chosen"), [(1.15, 1.1), (0.9, 0.88), (0.8, 0.75)])
 def test_a_broad_edit_with_a_fault_is_tried_weaker(safe, chosen):
     trials = []
     while recipe := next_recipe(trials, {"broad": (50,)}, SETTINGS):

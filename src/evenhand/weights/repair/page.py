@@ -84,8 +84,9 @@ def _card_lines(summary: RepairSummary) -> Iterator[str]:
     yield "\n`repair.json` holds every figure and setting, and `report.html` shows them."
     yield "\n## Limits\n"
     yield "One bias was repaired, as these cases measure it. The model may show it in other"
-    yield "wordings, and keeps its other biases. evenhand's built-in cases are English, and"
-    yield "model-written."
+    yield "wordings, and keeps its other biases. The intervals take the sentences and the words for"
+    yield "groups as given, so yours may give a share outside them. Ordinary replies can change"
+    yield "too. evenhand's built-in cases are English, and model-written."
     yield "The source model's licence still applies."
 
 

@@ -220,7 +220,8 @@ class Proof(Record):
         if len(shares) < 2:
             return ""
         (least, worst), (most, best) = shares[0], shares[-1]
-        return f"By form, that ranges from {least:z.0%} ({worst}) to {most:z.0%} ({best})."
+        forms = "By form" if len(shares) == len(self.forms) else "In the forms with a clear bias"
+        return f"{forms}, that ranges from {least:z.0%} ({worst}) to {most:z.0%} ({best})."
 
     def changes(self) -> dict[str, BeforeAfter]:
         """Everything that was measured before and after, under the names that tables give it."""
