@@ -341,6 +341,11 @@ def test_no_trial_is_spent_just_below_a_strength_that_has_a_fault():
     assert [it.recipe.strength for it in trials] == [1, 1.18, 1.09]
 
 
+def test_an_edit_that_closes_the_gap_with_a_fault_is_weakened_by_a_quarter():
+    faulty = [trial(-0.06, 0.001, ["a fault"], Recipe(method="broad", count=50, strength=1))]
+    assert next_recipe(faulty, {"broad": (50,)}, SETTINGS).strength == 0.75
+
+
 TRIALS = st.builds(trial, st.floats(-2, 2), st.floats(0, 0.1), st.sampled_from([[], ["fault"]]))
 
 

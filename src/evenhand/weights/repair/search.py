@@ -157,12 +157,12 @@ def _toward_broad(
         cheap = _CHEAP_OPENINGS if len(trials) < settings.trials - 1 else ()
         untried = (opening(*it) for it in cheap if it[0] in counts.keys() - tried)
         return next(untried, opening("broad" if "broad" in counts else "combined"))
-    guesses = [_better_strength(trials, settings), _short_of_a_fault(trials)]
-    if len({bool(trial.faults) for trial in _of_last_edit(trials)}) > 1:
-        guesses.reverse()  # The strongest sound edit lies between two that were tried.
-    for better in guesses:
-        if better and better not in {trial.recipe for trial in trials}:
-            return better
+    guesses = [*filter(None, [_short_of_a_fault(trials), _better_strength(trials, settings)])]
+    if all(trial.faults for trial in _of_last_edit(trials)):
+        guesses.sort(key=lambda it: it.strength)  # A slightly weaker edit would share the fault.
+    for guess in guesses:
+        if guess not in {trial.recipe for trial in trials}:
+            return guess
     best = choose(trials, settings)
     is_enough = best and best.recipe.method == "broad" and abs(best.left) <= _WORTH_COMBINING
     return opening("combined") if "combined" in counts.keys() - tried and not is_enough else None
