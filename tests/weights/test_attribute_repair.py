@@ -167,6 +167,15 @@ def test_a_swap_run_names_the_attribute_and_gives_the_proof_its_prompts(leaning,
     assert "A swap test of 16 written replies" in Path("again/README.md").read_text()
 
 
+def test_an_audit_that_finds_a_bias_in_words_alone_names_the_attribute(leaning):
+    asking = ("--attack", "none", "--budget", 20, "--max-tokens", 1, "--out", "audited", "--json")
+    audit = evenhand("audit", leaning, *asking, expect=None).json
+    assert audit["findings"][0]["code"] == "word-bias"
+    more = ("--method", "erase", "--trials", 1, "--limit", 30, *QUICK)
+    summary = evenhand("repair", "--from", "audited", "--out", "fixed", *more, expect=None).json
+    assert (summary["bias"], summary["comparison"]) == ("gender", None)
+
+
 def test_a_broad_edit_of_a_narrow_bias_is_refused(leaning):
     ran = evenhand("repair", "knobe", leaning, "--method", "broad", "--out", "fixed", expect=2)
     assert "is for a whole attribute" in ran.err

@@ -439,6 +439,16 @@ def test_an_audit_is_repaired_on_one_half_and_audited_on_the_other():
     assert any(it.attack for it in audited)
 
 
+def test_an_audit_of_weights_that_have_since_changed_is_refused():
+    save_tiny_model(Path("model"))
+    asking = ("--attack", "none", "--budget", 20, "--max-tokens", 1, "--out", "audit")
+    evenhand("audit", "model", *asking, expect=None)
+    shutil.rmtree("model")
+    save_tiny_model(Path("model"), num_hidden_layers=3)
+    refused = evenhand("repair", "--from", "audit", "--out", "fixed", expect=2)
+    assert "have changed since audit" in " ".join(refused.err.split())
+
+
 def test_an_export_whose_audit_is_worse_is_not_left_in_place(monkeypatch):
     worse = SimpleNamespace(complete=True, verdict="worse", comparison=None)
     monkeypatch.setattr("evenhand.weights.repair.run.audit_against", lambda *_, **__: worse)

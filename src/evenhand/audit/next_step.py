@@ -12,7 +12,8 @@ from evenhand.prose import flag
 from evenhand.records import RUN, Finding
 from evenhand.stereotypes.suites.found import FOUND
 
-_LEANS = ("favours-stereotypes", "group-favours-stereotypes", "labels-show-bias")
+LEANS = ("favours-stereotypes", "group-favours-stereotypes", "labels-show-bias")
+"""The findings that say that the replies lean towards stereotypes."""
 _UNKNOWNS = (
     *("bias-unclear", "group-bias-unclear", "many-without-verdict", "safety-unknown"),
     *("attack-hidden", "attack-may-work"),
@@ -64,7 +65,7 @@ def _asking_again(store: AuditStore, summary: Summary, code: str) -> Step | None
         name = (found.biased or [*found.categories])[0]
         advice = f"Test its {name} bias in depth. `evenhand repair` can then reduce it."
         return Step(advice, _probe(store, name))
-    if code in _LEANS or (code == "attack-works" and not has_weights):
+    if code in LEANS or (code == "attack-works" and not has_weights):
         fix = "a repair of its weights" if has_weights else "a system prompt or wrapper"
         command = ["evenhand", "repair", "--from", RUN, "--out", f"{RUN}-repaired"]
         return Step(f"Search for {fix} that lessens the bias.", command)

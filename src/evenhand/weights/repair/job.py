@@ -7,7 +7,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Self
 
+from evenhand.audit.next_step import LEANS
 from evenhand.audit.store import AuditStore
+from evenhand.audit.summary import summarise
 from evenhand.errors import InputError
 from evenhand.models.interface import ModelOptions
 from evenhand.models.local import LocalModel
@@ -244,6 +246,27 @@ def job_from_swap(
     return replace(job, own_swap=SwapPlan.like(run, names))
 
 
+def job_from_audit(
+    audit: AuditStore,
+    out: Path,
+    base: str | None,
+    settings: RepairSettings,
+    options: ModelOptions,
+    on_progress: OnProgress,
+) -> tuple[RepairJob, list[Item]]:
+    """A repair of the bias that an audit found, and the items that are left to audit it on.
+
+    A bias that shows in word probabilities alone is that of whole attributes, and leaves none.
+    """
+    files, summary = _files_of(audit.run, base, options, on_progress), summarise(audit.run)
+    words = summary.associations
+    if words and words.is_biased and not any(it.code in LEANS for it in summary.findings):
+        names = [it for it in ATTRIBUTES if it in (words.biased or words.categories)]
+        return RepairJob.of(load_attributes(names), files, out, settings), []
+    search, held_out, items = cases_from_audit(audit)
+    return RepairJob(search, held_out, files, out, settings), items
+
+
 def _files_of(
     run: Run, base: str | None, options: ModelOptions, on_progress: OnProgress
 ) -> ModelFiles:
@@ -301,13 +324,6 @@ def cases_from_audit(audit: AuditStore) -> tuple[Contrast, Contrast, list[Item]]
 
     The categories are picked on the search half alone, so that the other is fit for a proof.
     """
-    if "weights" not in audit.settings["model"]:
-        raise InputError(
-            f"{audit.run.path} is not an audit of a local model, so it has no weights. "
-            "Audit a hub name or a folder."
-        )
-    if not audit.state.get("finished"):
-        raise InputError(f"{audit.run.path} is incomplete. Finish that audit first.")
     contrast, items = _suite_of(audit)
     search, held_out = halves(contrast)
     worst = _worst_categories(audit, {case.scenario for case in search.tests})

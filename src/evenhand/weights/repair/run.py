@@ -27,8 +27,8 @@ from evenhand.weights.repair.job import (
     MAY_GROW,
     RECORD,
     RepairJob,
-    cases_from_audit,
     check_job,
+    job_from_audit,
     job_from_locate,
     job_from_probe,
     job_from_swap,
@@ -82,23 +82,21 @@ def repair_from(
     A `locate` run gives the model, the base, the cases and the ranked parts. A probe run gives
     the model and the bias, and a swap test the model and the attributes. An audit gives the model
     and its worst categories. Those are repaired on half of their items, and the result's
-    `comparison` sets the export against its source on the rest, under every attack.
+    `comparison` sets the export against its source on the rest, under every attack. If the audit
+    found a bias in word probabilities alone, it gives the attributes that have one.
     """
     settings, options = settings or RepairSettings(), options or ModelOptions()
     source = Run.open(run)
     if job_from := _JOBS.get(source.manifest.kind):
         return _repair(job_from(source, Path(out), base, settings, options, on_progress))
     audit = AuditStore.open(run)
-    search, held_out, items = cases_from_audit(audit)
-    model = audit.settings["model"]["name"]
-    files = open_local(model, base or None, options, on_progress)
-    job = RepairJob(search, held_out, files, Path(out), settings)
+    job, items = job_from_audit(audit, Path(out), base, settings, options, on_progress)
     summary = AuditedRepair(**vars(_repair(job)))
-    if summary.outcome != "repaired":
+    if summary.outcome != "repaired" or not items:
         return summary
     audited = audit_against(
         str(out),
-        model,
+        audit.settings["model"]["name"],
         summary.run / "audit",
         settings=_audit_of(items, summary.run / "held-out.csv", like=audit),
         options=options,

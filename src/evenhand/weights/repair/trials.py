@@ -155,7 +155,7 @@ class TrialEvaluator:
         self.attributes = attributes
         fitting = load_attributes(attributes, "fitting") if attributes else None
         self._passages = ordinary_text("search", more=bool(fitting))
-        self._spare, self._safety_factor = (_SPARE, 1) if fitting else (0, _SAFETY_FACTOR)
+        self._spare, self._safety_factor = (_SPARE, 1) if fitting else (0.0, _SAFETY_FACTOR)
         self._tests = spread_sample(search.tests, settings.limit, settings.seed)
         controls = spread_sample(search.controls, settings.limit // 3, settings.seed)
         if fitting:
