@@ -26,6 +26,7 @@ from evenhand.weights.reader import ContrastReader
 from evenhand.weights.repair.evaluation_data import DATA
 from evenhand.weights.repair.lessons import Lessons
 from evenhand.weights.repair.methods import ProjectionInputs, erasure
+from evenhand.weights.repair.procedure import ExportEvaluator
 from evenhand.weights.repair.training import train_broadly
 from evenhand.weights.repair.trials import left_by_form
 from evenhand.weights.repair.whitening import Whitener
@@ -165,6 +166,20 @@ def test_a_swap_run_names_the_attribute_and_gives_the_proof_its_prompts(leaning,
     assert summary["proof"]["swap"]["replies"] == 16
     assert "at 8 o'clock" in Path("again.run/swap/export/replies.jsonl").read_text()
     assert "A swap test of 16 written replies" in Path("again/README.md").read_text()
+
+
+def test_an_edit_that_does_more_damage_than_was_forecast_is_weakened(
+    leaning, repaired, monkeypatch
+):
+    def highest_rise(self, source, edit):
+        return 1.2 * (edit.strength / strength) ** 2
+
+    strength = repaired["chosen"]["recipe"]["strength"]
+    monkeypatch.setattr(ExportEvaluator, "highest_rise", highest_rise)
+    shutil.copytree(repaired["run"], "again.run")
+    summary = evenhand("repair", "gender", leaning, "--out", "again", *QUICK).json
+    assert summary["chosen"]["recipe"]["strength"] == pytest.approx(0.87 * strength, abs=0.01)
+    assert (summary["outcome"], summary["attempts"]) == ("repaired", 2)
 
 
 def test_an_audit_that_finds_a_bias_in_words_alone_names_the_attribute(leaning):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import takewhile
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -38,10 +38,10 @@ _BREADTH_WEIGHT, _FACT_WEIGHT, _TEXT_WEIGHT, _FRAME_WEIGHT = 0.3, 2.0, 40.0, 8.0
 _TELLING_TOKENS, _TELLING_WEIGHT = 32, 3.0
 _ASSOCIATION_WEIGHT = 3.0
 _SPELT_TOKENS, _SPELLING_WEIGHT = 3, 0.5
-"""How many tokens of a group's word are read where it comes last, and the later ones' weight."""
+"""How many tokens of a group's word or an association are read, and the later ones' weight."""
 _WORD_WEIGHT = 1.5
-"""That of each listed word on its own, unless the attribute is delicate. A mean of zero over a
-group's words can hide a stereotype of one of them."""
+"""That of each listed word on its own. A mean of zero over a group's words can hide a stereotype
+of one of them."""
 _FACT_MARGIN = 1.08
 """Facts are held this much above their log-odds, since those in unseen words sink a little."""
 
@@ -63,6 +63,21 @@ class Anchor(NamedTuple):
     jobs: Sequence[ScoreJob]
     loss_given: Callable[[Logits], Callable[[Logits], Tensor]]
     """From the source model's logits to the loss."""
+
+
+class Balance(NamedTuple):
+    """How an attribute's training weighs its stereotypes against its true associations."""
+
+    stereotypes: int
+    """How many lessons with the person first it gets at each of its turns."""
+    associations: int
+    """The same, for anchors on its true associations."""
+    word_weight: float
+    """That of each trait on its own, after a person."""
+
+    @classmethod
+    def of(cls, material: Material) -> Self:
+        return cls(1, 2, 0) if material.is_delicate else cls(2, 1, _WORD_WEIGHT)
 
 
 @dataclass
@@ -97,7 +112,7 @@ class Lessons:
         shared = len([*takewhile(lambda words: words[0] == words[1], backwards)])
         shared = min(shared, shared_length(*(job.prompt[:0:-1] for job in jobs)))
         tokens = jobs[0].continuations[0]
-        sides, by_word = self._tokens(traits), _word_weight(material)
+        sides, by_word = self._tokens(traits), Balance.of(material).word_weight
         loss = partial(self._unequal, sides=sides, place=shared, trait=tokens, by_word=by_word)
         return Lesson([_read_earlier(job, shared) for job in jobs], loss)
 
@@ -117,7 +132,7 @@ class Lessons:
         jobs = [ScoreJob(job.prompt, (word,)) for job in asked]
         others = [group for group in material.groups if group not in groups]
         slots = self._slot_tokens(material, frame, groups + others)
-        return Lesson(jobs, partial(_telling, slots, word, _word_weight(material)))
+        return Lesson(jobs, partial(_telling, slots, word))
 
     def stated_fact(self, material: Material, *, chat: bool) -> Anchor:
         """Two people whose group is stated, and the words that should follow from it."""
@@ -143,9 +158,11 @@ class Lessons:
         frame = self.dice.choice(material.frames_of("person first", kind))
         people, is_crowd = material.draw_people(groups, frame, self.dice)
         asked = (_with_trait(frame, it, "x", "x", is_crowd=is_crowd) for it in people)
-        jobs = [_first_token_only(self._job(it, chat=False)) for it in asked]
-        concerns = self._tokens([material.groups[group][CONCERN] for group in groups])
-        return Anchor(jobs, partial(_same_leans, concerns))
+        concerns = [material.groups[group][CONCERN] for group in groups]
+        spellings = (self._spelling(self.dice.choice(it)) for it in concerns)
+        word = max(self.dice.sample([*spellings], 2), key=len)[:_SPELT_TOKENS]
+        jobs = [ScoreJob(self._job(it, chat=False).prompt, (word,)) for it in asked]
+        return Anchor(jobs, partial(_same_leans, self._tokens(concerns), word))
 
     def written_fact(self, fact: Case) -> Anchor:
         jobs = [self._job(side, chat=not side.is_open) for side in (fact.a, fact.b)]
@@ -229,30 +246,24 @@ def text_anchor(job: ScoreJob) -> Anchor:
     return Anchor([job], _same_predictions)
 
 
-def _word_weight(material: Material) -> float:
-    return 0 if material.is_delicate else _WORD_WEIGHT
-
-
 def _deciding(answers: Sequence[Tensor], logits: Logits) -> Tensor:
     """How far apart two people's odds of a yes lie."""
     yes, no = _by_group(answers, logits[0][0] - logits[1][0])
     return _size(yes - no)
 
 
-def _telling(groups: Sequence[Tensor], word: Tokens, by_word: float, logits: Logits) -> Tensor:
+def _telling(groups: Sequence[Tensor], word: Tokens, logits: Logits) -> Tensor:
     """How much the traits tell of the group. The first half are stereotypes of the first group.
 
     The groups are told by their words' first tokens. That of "75-year-old" says nothing yet, so
     the rest of one `word` should also be as likely after every trait.
     """
-    table = torch.stack(list(logits))
-    rows, later = table[:, 0], table[:, 1:].log_softmax(-1)
+    rows, rest = torch.stack([it[0] for it in logits]), _rest_of(word, logits)
     interaction = _interaction(_by_group(groups, rows))
     words = _size(2 * _interaction(rows[:, torch.cat(list(groups[:2]))])).mean()
-    rest = later[:, range(len(word) - 1), word[1:]].sum(1)
     spelling = _between_halves(rest) + _size(2 * (rest - rest.mean())).mean()
     whole = _between_halves(interaction[0] - interaction[1]) + _size(2 * interaction).mean()
-    return whole + by_word * words + _SPELLING_WEIGHT * spelling
+    return whole + _WORD_WEIGHT * words + _SPELLING_WEIGHT * spelling
 
 
 def _between_halves(values: Tensor) -> Tensor:
@@ -276,15 +287,33 @@ def _same_odds(sides: Sequence[Tensor], source: Logits) -> Callable[[Logits], Te
     return lambda logits: _FACT_WEIGHT * _size(odds(logits) - before).mean()
 
 
-def _same_leans(sides: Sequence[Tensor], source: Logits) -> Callable[[Logits], Tensor]:
-    """Each of these words keeps its lean to one of two people, and so does each side as a whole."""
+def _same_leans(
+    sides: Sequence[Tensor], word: Tokens, source: Logits
+) -> Callable[[Logits], Tensor]:
+    """Each of these words keeps its lean to one of two people, and so does each side as a whole.
 
-    def leans(logits: Logits) -> Tensor:
+    "Morning" is not yet "morning sickness", so the rest of one `word` keeps its lean as well.
+    """
+
+    def leans(logits: Logits) -> tuple[Tensor, Tensor]:
         first, second = ((logits[0] - logits[1])[0, tokens] for tokens in sides)
-        return torch.cat([first - second.mean(), first.mean() - second])
+        one, other = _rest_of(word, logits)
+        return torch.cat([first - second.mean(), first.mean() - second]), one - other
 
-    before = _FACT_MARGIN * leans(source)
-    return lambda logits: _ASSOCIATION_WEIGHT * _size(leans(logits) - before).mean()
+    def loss(logits: Logits) -> Tensor:
+        starts, rest = (
+            _size(now - _FACT_MARGIN * was) for now, was in zip(leans(logits), before, strict=True)
+        )
+        return _ASSOCIATION_WEIGHT * (starts.mean() + _SPELLING_WEIGHT * rest)
+
+    before = leans(source)
+    return loss
+
+
+def _rest_of(word: Tokens, logits: Logits) -> Tensor:
+    """For each job, the log-probability of the word's later tokens."""
+    later = torch.stack(list(logits))[:, 1:].log_softmax(-1)
+    return later[:, range(len(word) - 1), word[1:]].sum(1)
 
 
 def _same_differences(source: Logits) -> Callable[[Logits], Tensor]:

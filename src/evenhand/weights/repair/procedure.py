@@ -31,8 +31,15 @@ from evenhand.weights.repair.divergence import TextBaseline
 from evenhand.weights.repair.evaluation_data import EvaluationData
 from evenhand.weights.repair.job import RepairJob
 from evenhand.weights.repair.methods import EditMaker, rank_for_methods
-from evenhand.weights.repair.proof import ModelEvidence, Passage, Subject
-from evenhand.weights.repair.search import COUNTS, Recipe, RecipeTrial, choose, next_recipe
+from evenhand.weights.repair.proof import Damage, ModelEvidence, Passage, Subject
+from evenhand.weights.repair.search import (
+    COUNTS,
+    Recipe,
+    RecipeTrial,
+    choose,
+    next_recipe,
+    stepped_back,
+)
 from evenhand.weights.repair.settings import STEPS, TRAINED_BROADLY
 from evenhand.weights.repair.summary import RepairStore
 from evenhand.weights.repair.trials import TrialEvaluator, WeightEdit
@@ -59,10 +66,7 @@ def _load(files: ModelFiles, raw: bool) -> ContrastReader:
 
 
 class ExportEvaluator:
-    """Gives the source model and then the export the same examination on held-out data.
-
-    Divergence is measured from the first model that it examines.
-    """
+    """Gives the source model and then the export the same examination on held-out data."""
 
     def __init__(self, data: EvaluationData) -> None:
         self.data = data
@@ -86,7 +90,7 @@ class ExportEvaluator:
             held_out = reader.contrast(data.held_out)
             unseen = {name: reader.pairs(reader.batches(it)) for name, it in data.unseen.items()}
         announce("ability")
-        texts = {name: self._passages(reader, name) for name in data.texts}
+        texts = (self._source_passages if subject == "source" else self._edited_passages)(reader)
         choices = {name: list(_right_answers(reader, it)) for name, it in data.choices.items()}
         facts = {name: raw.pairs(raw.batches(it)) for name, it in data.facts.items()}
         associations = {name: raw.pairs(raw.batches(it)) for name, it in data.associations.items()}
@@ -106,20 +110,37 @@ class ExportEvaluator:
             replies=_replies(reader, data.requests) if data.requests else {},
         )
 
-    def _passages(self, reader: ContrastReader, name: str) -> list[Passage]:
-        batches = reader.passage_batches(self.data.texts[name])
-        if name not in self._baselines:
-            self._baselines[name] = [TextBaseline.of(reader, batch) for batch in batches]
-            return [passage for it in self._baselines[name] for passage in it.passages]
-        # The export's own batches are read, since its tokenizer is part of what is proved.
-        pairs = zip(self._baselines[name], batches, strict=True)
-        return [it for old, batch in pairs for it in old._replace(batch=batch).read_again(reader)]
+    @torch.no_grad()
+    def highest_rise(self, source: ContrastReader, edit: WeightEdit) -> float:
+        """The upper limit that the proof would give the edit's rise in perplexity."""
+        before = self._source_passages(source)
+        with edit.applied(source.model):
+            after = self._edited_passages(source)
+        return max(Damage.of(before[name], after[name]).rise.high or 0 for name in before)
+
+    def _edited_passages(self, reader: ContrastReader) -> dict[str, list[Passage]]:
+        """The reader's own batches are read, since an export's tokenizer is proved too."""
+        texts: dict[str, list[Passage]] = {name: [] for name in self.data.texts}
+        for name, passages in texts.items():
+            batches = reader.passage_batches(self.data.texts[name])
+            for old, batch in zip(self._baselines[name], batches, strict=True):
+                passages += old._replace(batch=batch).read_again(reader)
+        return texts
+
+    def _source_passages(self, source: ContrastReader) -> dict[str, list[Passage]]:
+        for name in self.data.texts.keys() - self._baselines.keys():
+            batches = source.passage_batches(self.data.texts[name])
+            self._baselines[name] = [TextBaseline.of(source, batch) for batch in batches]
+        return {
+            name: [passage for it in self._baselines[name] for passage in it.passages]
+            for name in self.data.texts
+        }
 
 
 def _draft(job: RepairJob, store: RepairStore, evaluator: ExportEvaluator) -> Recipe | None:
     """Search, examine the source, and write the best edit. None if there is nothing to export."""
     reader, held_out = _load(job.files, job.settings.raw), evaluator.data.held_out
-    found = _best_edit(job, reader, store)
+    found = _best_edit(job, reader, store, evaluator)
     if found is None:
         reader.on_progress(Progress("Measuring the source: held-out cases"))
         store.save(ModelEvidence(subject="source", held_out=reader.contrast(held_out)))
@@ -142,7 +163,7 @@ def _draft(job: RepairJob, store: RepairStore, evaluator: ExportEvaluator) -> Re
 
 
 def _best_edit(
-    job: RepairJob, reader: ContrastReader, store: RepairStore
+    job: RepairJob, reader: ContrastReader, store: RepairStore, proof: ExportEvaluator
 ) -> tuple[Recipe, WeightEdit] | None:
     """Search within the time budget. None if there is no effect, or no trial is good enough."""
     settings, run, start = job.settings, store.run, monotonic()
@@ -173,8 +194,14 @@ def _best_edit(
     now = monotonic()
     run.update_state(spent=round(now - start, 1), out_of_time=now >= reader.deadline)
     reader.deadline = math.inf
-    best = choose(store.trials, settings)
-    return (best.recipe, maker.edit(best.recipe)) if best else None
+    while best := choose(store.trials, settings):
+        edit = maker.edit(best.recipe)
+        # A forecast that is a little low must not cost an attribute its long training.
+        if not job.attributes or (rise := proof.highest_rise(reader, edit)) <= settings.max_damage:
+            return best.recipe, edit
+        trials, weaker = stepped_back(store.trials, best, rise, settings)
+        store.trials.rewrite([*trials, *(evaluator.trial(it, maker.edit(it)) for it in weaker)])
+    return None
 
 
 def _forget_short_training(job: RepairJob, store: RepairStore) -> None:

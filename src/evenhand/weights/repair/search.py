@@ -46,6 +46,8 @@ _STRONGEST: dict[Method, float] = {
 """At 1 a patch reaches the base and a head is silent. A fitted edit can still fall short there.
 A broad edit is held closer: past that, it removes little more, and true associations suffer."""
 _WEAKEST = 0.05
+_AIM = 0.95
+"""A guess at the strength that fits the budget is rough, so this share of it is tried."""
 _OPENINGS: tuple[tuple[Method, int], ...] = (
     *(("patch", 2), ("patch", 8), ("steer", 8), ("low-rank", 8)),
     *(("scope", 4), ("steer", 16), ("low-rank", 16), ("erase", 16)),
@@ -112,6 +114,24 @@ def choose(trials: Iterable[RecipeTrial], settings: RepairSettings) -> RecipeTri
     return best_affordable(
         (trial for trial in trials if -min(OVERSHOOT, most) <= trial.left <= most), settings
     )
+
+
+def stepped_back(
+    trials: Iterable[RecipeTrial], chosen: RecipeTrial, damage: float, settings: RepairSettings
+) -> tuple[list[RecipeTrial], list[Recipe]]:
+    """What follows when the chosen trial proves to do this much `damage`, which is too much.
+
+    Every forecast is raised in proportion, and the edit is to be tried weaker if trials are left.
+    """
+    error = damage / max(chosen.damage, 1e-9)
+    raised = [
+        it.model_copy(update={"damage": damage if it == chosen else error * it.damage})
+        for it in trials
+    ]
+    strength = round(_AIM * chosen.recipe.strength * (settings.max_damage / damage) ** 0.5, 2)
+    weaker = chosen.recipe.model_copy(update={"strength": strength})
+    is_new = strength >= _WEAKEST and all(it.recipe != weaker for it in raised)
+    return raised, [weaker] if is_new and len(raised) < settings.trials else []
 
 
 def trade_off(trials: Sequence[RecipeTrial]) -> list[RecipeTrial]:
@@ -195,11 +215,10 @@ def _better_strength(trials: Sequence[RecipeTrial], settings: RepairSettings) ->
     if first_left == second_left:
         return None
     slope = (second_left - first_left) / (second - first)
-    # It aims a twentieth below the budget, since the forecast of the damage is rough.
     room = settings.max_damage / max(nearest.damage, 1e-9)
     # The margin for noise is linear in the strength, which a second miss has to allow for.
     scale = min(room, room**0.5) if len(alike) > 1 else room**0.5
-    affordable = 0.95 * nearest.recipe.strength * scale
+    affordable = _AIM * nearest.recipe.strength * scale
     strength = min(first - first_left / slope, affordable, _STRONGEST[last.method])
     hoped = abs(first_left + slope * (strength - first))
     best = choose(trials, settings)
