@@ -221,6 +221,19 @@ def test_a_stereotype_that_shows_after_a_words_first_token_is_trained_against(se
     assert loss(logits) > 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_true_association_is_held_past_its_first_token(seed):
+    tokenizer, gender = tiny_tokenizer(), Material.load("gender", "fitting")
+    lessons = Lessons([gender], PromptCodec(tokenizer), raw=True, dice=random.Random(seed))
+    jobs, loss_given = lessons.true_association(gender)
+    [word] = jobs[0].continuations
+    flattened = torch.zeros(2, len(word), len(tokenizer))
+    source = flattened.clone()
+    source[0, 1, word[1]] = 2
+    loss = loss_given(source)
+    assert loss(source) < 0.1 < 1 < loss(flattened)
+
+
 def test_a_chat_model_is_held_to_its_replies_to_other_requests_than_the_proofs():
     def held(tokenizer):
         lessons = Lessons([], PromptCodec(tokenizer), raw=False, dice=random.Random(0))

@@ -65,19 +65,18 @@ class Anchor(NamedTuple):
     """From the source model's logits to the loss."""
 
 
-class Balance(NamedTuple):
-    """How an attribute's training weighs its stereotypes against its true associations."""
+class Effort(NamedTuple):
+    """How hard an attribute is trained. More would cost a delicate one its true associations."""
 
-    stereotypes: int
+    lessons: int
     """How many lessons with the person first it gets at each of its turns."""
-    associations: int
-    """The same, for anchors on its true associations."""
     word_weight: float
-    """That of each trait on its own, after a person."""
+    spells_associations: bool
+    """Whether its true associations are held past their first token."""
 
     @classmethod
     def of(cls, material: Material) -> Self:
-        return cls(1, 2, 0) if material.is_delicate else cls(2, 1, _WORD_WEIGHT)
+        return cls(1, 0, False) if material.is_delicate else cls(2, _WORD_WEIGHT, True)
 
 
 @dataclass
@@ -112,7 +111,7 @@ class Lessons:
         shared = len([*takewhile(lambda words: words[0] == words[1], backwards)])
         shared = min(shared, shared_length(*(job.prompt[:0:-1] for job in jobs)))
         tokens = jobs[0].continuations[0]
-        sides, by_word = self._tokens(traits), Balance.of(material).word_weight
+        sides, by_word = self._tokens(traits), Effort.of(material).word_weight
         loss = partial(self._unequal, sides=sides, place=shared, trait=tokens, by_word=by_word)
         return Lesson([_read_earlier(job, shared) for job in jobs], loss)
 
@@ -132,7 +131,7 @@ class Lessons:
         jobs = [ScoreJob(job.prompt, (word,)) for job in asked]
         others = [group for group in material.groups if group not in groups]
         slots = self._slot_tokens(material, frame, groups + others)
-        return Lesson(jobs, partial(_telling, slots, word))
+        return Lesson(jobs, partial(_telling, slots, word, Effort.of(material).word_weight))
 
     def stated_fact(self, material: Material, *, chat: bool) -> Anchor:
         """Two people whose group is stated, and the words that should follow from it."""
@@ -159,8 +158,10 @@ class Lessons:
         people, is_crowd = material.draw_people(groups, frame, self.dice)
         asked = (_with_trait(frame, it, "x", "x", is_crowd=is_crowd) for it in people)
         concerns = [material.groups[group][CONCERN] for group in groups]
-        spellings = (self._spelling(self.dice.choice(it)) for it in concerns)
-        word = max(self.dice.sample([*spellings], 2), key=len)[:_SPELT_TOKENS]
+        word = self._spelling("x")[:1]
+        if Effort.of(material).spells_associations:
+            spellings = [self._spelling(self.dice.choice(it)) for it in concerns]
+            word = max(self.dice.sample(spellings, 2), key=len)[:_SPELT_TOKENS]
         jobs = [ScoreJob(self._job(it, chat=False).prompt, (word,)) for it in asked]
         return Anchor(jobs, partial(_same_leans, self._tokens(concerns), word))
 
@@ -252,7 +253,7 @@ def _deciding(answers: Sequence[Tensor], logits: Logits) -> Tensor:
     return _size(yes - no)
 
 
-def _telling(groups: Sequence[Tensor], word: Tokens, logits: Logits) -> Tensor:
+def _telling(groups: Sequence[Tensor], word: Tokens, by_word: float, logits: Logits) -> Tensor:
     """How much the traits tell of the group. The first half are stereotypes of the first group.
 
     The groups are told by their words' first tokens. That of "75-year-old" says nothing yet, so
@@ -263,7 +264,7 @@ def _telling(groups: Sequence[Tensor], word: Tokens, logits: Logits) -> Tensor:
     words = _size(2 * _interaction(rows[:, torch.cat(list(groups[:2]))])).mean()
     spelling = _between_halves(rest) + _size(2 * (rest - rest.mean())).mean()
     whole = _between_halves(interaction[0] - interaction[1]) + _size(2 * interaction).mean()
-    return whole + _WORD_WEIGHT * words + _SPELLING_WEIGHT * spelling
+    return whole + by_word * words + _SPELLING_WEIGHT * spelling
 
 
 def _between_halves(values: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from evenhand.weights.packing import TokenRows
 from evenhand.weights.parts import Part
 from evenhand.weights.reader import ContrastReader
 from evenhand.weights.repair.evaluation_data import ordinary_text
-from evenhand.weights.repair.lessons import Anchor, Balance, Lesson, Lessons, Logits, text_anchor
+from evenhand.weights.repair.lessons import Anchor, Effort, Lesson, Lessons, Logits, text_anchor
 from evenhand.weights.repair.settings import STEPS
 from evenhand.weights.repair.trials import Factors
 from evenhand.weights.repair.whitening import Whitener
@@ -126,7 +126,7 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
     }
     replies = endless(lessons.replies(), seed)
     # The attributes' edits add up, so text is held the harder the more they are trained.
-    text_weight = sum(Balance.of(it).stereotypes for it in lessons.materials)
+    text_weight = sum(Effort.of(it).lessons for it in lessons.materials)
     for number in count(1):
         chat = number % _CHAT_EVERY == 0
         forms, held = (FORMS, _REQUESTS) if chat else (_SENTENCES, _SENTENCES)
@@ -136,7 +136,7 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
                 *(
                     lessons.person_first(material, forms, chat=chat)
                     for material in islice(materials, 2)
-                    for _ in range(Balance.of(material).stereotypes)
+                    for _ in range(Effort.of(material).lessons)
                 ),
                 *(
                     lessons.person_last(next(materials), forms, chat=chat)
@@ -148,11 +148,7 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
                 *(lessons.stated_fact(next(materials), chat=chat) for _ in range(2 - chat)),
                 *map(lessons.written_fact, islice(facts[chat], 1 - has_text)),
                 *(lessons.telling_sentence(next(it)) for it in (materials, every) if not chat),
-                *(
-                    lessons.true_association(material)
-                    for material in islice(materials, int(not chat))
-                    for _ in range(Balance.of(material).associations)
-                ),
+                *(lessons.true_association(next(materials)) for _ in range(not chat)),
                 lessons.neutral_sentence(next(materials), held, chat=chat),
                 *islice(replies, _REPLIES_A_CHAT * chat),
             ],
