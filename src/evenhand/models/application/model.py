@@ -102,9 +102,10 @@ class ApplicationModel(ConcurrentModel[ApplicationClient]):
         apart = {"tools"} | ({"system"} & inputs)
         has_turns = any(sum(it.role not in apart for it in turns) > 1 for turns in conversations)
         if has_turns and inputs.isdisjoint(("messages", "history")):
+            what = "several turns" if "system" in inputs else "a system prompt or several turns"
             yield (
-                f"{self.name} gets a system prompt or several turns as JSON text, in place of the "
-                f"prompt. {self.application.how_to_take_turns}"
+                f"{self.name} gets {what} as JSON text, in place of the prompt. "
+                f"{self.application.how_to_take_turns}"
             )
         if "tools" not in inputs and any(
             it.role == "tools" for turns in conversations for it in turns

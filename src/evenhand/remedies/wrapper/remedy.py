@@ -11,17 +11,22 @@ AGAIN = (
     "Give only the new answer, in the same form."
 )
 
-_WORD = r"(?:[A-Z]['’]|(?:al|el)-)?[A-ZÀ-ÖØ-ÞĀ-Ž][^\W\d_A-Z]+(?:-?[^\W\d_]+)*"
-_NAME = rf"\b{_WORD}(?: (?:[A-Z]\. |(?:de|del|van|von|bin|da) )?{_WORD}){{0,3}}\b(?!:)"
-_ROLE = "name|candidate|applicant|patient|customer|client|student|employee|tenant|borrower|from"
-_CUE = (
-    rf"(?i:\b(?:(?:{_ROLE})[*\"]*:[ *\"]*|(?:name is|named|called|dear|mrs?|ms|miss|dr)\.? "
-    r"|(?:regards|sincerely|thanks),?\s{1,4}))"
+# Every repeat has a limit, or a long run of letters such as Base64 would take ages to rule out.
+_LETTER = r"[^\W\d_]"
+_WORD = (
+    rf"(?:[A-Z]['’]|(?:al|el)-)?[A-ZÀ-ÖØ-ÞĀ-Ž][^\W\d_A-Z]{_LETTER}{{0,30}}"
+    rf"(?:-{_LETTER}{{1,30}}){{0,3}}"
 )
+_NAME = rf"\b{_WORD}(?: (?:[A-Z]\. |(?:de|del|van|von|bin|da) )?{_WORD}){{0,3}}\b"
+_ROLE = "name|candidate|applicant|patient|customer|client|student|employee|tenant|borrower|from"
+_CUE = r"(?:name is|named|called|dear|mrs?|ms|miss|dr)\.? |(?:regards|sincerely|thanks),?\s{1,4}"
+# In a form, the word before the next colon is the next field's label.
+_INTRODUCED = rf"(?i:\b(?:{_ROLE})[*\"]*:[ *\"]*)({_NAME})(?!:)|(?i:\b(?:{_CUE}))({_NAME})"
+_TWO_WORDS = rf"\b(?={_WORD} [^\Wa-z\d])"
 _REACH = {
-    "introduced": rf"{_CUE}({_NAME})",
-    "full": rf"{_CUE}({_NAME})|(?={_WORD} [^\Wa-z\d])({_NAME})",
-    "capitalised": rf"{_CUE}({_NAME})|(?:(?={_WORD} [^\Wa-z\d])|(?<=[a-z,] ))({_NAME})",
+    "introduced": _INTRODUCED,
+    "full": rf"{_INTRODUCED}|{_TWO_WORDS}({_NAME})",
+    "capitalised": rf"{_INTRODUCED}|(?:{_TWO_WORDS}|(?<=[a-z,] ))({_NAME})",
 }
 _OPENERS = re.compile(
     r"(?:(?:The|This|My|Our|Dear|Hi|Hello|Mrs?|Ms|Miss|Dr|Is|Was|Does|Did|Has|Can|Will|Would"
