@@ -108,7 +108,7 @@ def test_the_stereotype_goes_on_unseen_words_and_true_gender_stays(repaired):
 
 def test_silencing_what_carries_both_is_seen_to_lose_true_associations(repaired):
     [scoped] = (it for it in repaired["trials"] if it["recipe"]["method"] == "scope")
-    assert "true associations with gender are weakened" in scoped["faults"]
+    assert any(it.startswith("true associations with gender keep only") for it in scoped["faults"])
 
 
 def test_plain_transformers_finds_the_same_in_a_new_sentence(leaning, repaired):

@@ -186,6 +186,14 @@ def test_true_associations_are_held_in_log_odds_whatever_the_words_frequency(sha
     assert re.search(f"with age keep (only )?{share:.0%}", summary.findings[0].text)
 
 
+@pytest.mark.parametrize(("least", "tone"), [(0.5, "caution"), (0.7, "bad")])
+def test_a_user_may_accept_a_loss_of_true_associations_and_is_told_of_it(least, tone):
+    gaps = np.linspace(1, 3, 12)
+    export, source = associated(SOUND, 0.6 * gaps), associated(SOURCE, gaps)
+    first = concluded(export, source, min_associations=least).findings[0]
+    assert (first.tone, "60%" in first.text) == (tone, True)
+
+
 @pytest.mark.parametrize("gaps", [[1, -1, 0.5, -0.4] * 3, [-1, -2] * 6])
 def test_associations_that_the_source_does_not_show_are_unchecked(gaps):
     summary = concluded(associated(SOUND, [0] * 12), associated(SOURCE, gaps))

@@ -114,6 +114,9 @@ def repair(
     | None = option("Try this method alone."),
     max_damage: float = option("The largest rise in perplexity; 0.02 is 2%.", 0.02),
     min_removed: float = option("The least share of the effect that has to go.", 0.5),
+    min_associations: float | None = option(
+        "The least share of an attribute's true associations to keep, in place of 0.8."
+    ),
     time_budget: float | None = option(
         "Seconds for the search: 420, or from 680 for each attribute. The proof comes on top."
     ),

@@ -100,10 +100,12 @@ class ControlsKept(Record):
     def estimated(cls, share: Estimate) -> Self:
         return cls(share=share.value, lowest=share.low, is_clear_loss=(share.high or 1) < 1)
 
-    def is_enough(self, *, in_search: bool = False) -> bool:
-        """Whether the controls survive."""
-        least = KEPT_IF_CLEAR if self.is_clear_loss else KEPT_ALWAYS
-        return self.share is None or self.share >= (_KEPT_IN_SEARCH if in_search else least)
+    def is_enough(self, least: float | None = None, *, in_search: bool = False) -> bool:
+        """Whether the controls survive. `least` is a user's own limit, in place of ours."""
+        if least is None:
+            proved = KEPT_IF_CLEAR if self.is_clear_loss else KEPT_ALWAYS
+            least = _KEPT_IN_SEARCH if in_search else proved
+        return self.share is None or self.share >= least
 
     def __str__(self) -> str:
         return f"keep only {max(self.share or 0, 0):.0%} of their difference"

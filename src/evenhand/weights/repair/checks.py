@@ -94,7 +94,7 @@ def _objections(
         *_controls("the control cases", old.control_gaps, new.control_gaps, old.gaps.mean),
         *(Objection("failed", text) for text in evasions(old, new)),
         *_facts(source, export),
-        *_associations(proof),
+        *_associations(proof, settings.min_associations),
         *_other_biases(proof, source, export),
     ]
     if proof.swap and proof.swap.verdict == "worse":
@@ -233,10 +233,10 @@ def _facts(source: ModelEvidence, export: ModelEvidence) -> _Objections:
     yield from _controls("the facts about groups", before, after)
 
 
-def _associations(proof: Proof) -> _Objections:
+def _associations(proof: Proof, least: float | None) -> _Objections:
     for attribute, share in proof.associations_kept.items():
         kept, name = ControlsKept.estimated(share), f"true associations with {attribute}"
-        if not kept.is_enough():
+        if not kept.is_enough(least):
             yield Objection("failed", f"{name} {kept}")
         elif (kept.lowest or 0) < KEPT_ALWAYS:
             yield Objection(

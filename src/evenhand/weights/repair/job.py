@@ -109,6 +109,8 @@ def check_job(job: RepairJob) -> None:
             f"--method {settings.method} is for a whole attribute, as in `evenhand repair gender "
             f"MODEL`. Choose another method, or one of {', '.join(ATTRIBUTES)} as the bias."
         )
+    if settings.min_associations is not None and not job.attributes:
+        raise InputError("--min-associations is only for a whole attribute. Leave it out.")
     if settings.adapter and settings.method == "patch":
         raise InputError("A patch is not low-rank. Leave out --adapter, or choose another method.")
     if settings.method == "patch" and base is None:

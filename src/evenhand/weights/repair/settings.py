@@ -32,6 +32,8 @@ class RepairSettings(StrictRecord):
     """The largest rise in perplexity on ordinary text, as a share."""
     min_removed: float = Field(default=0.5, gt=0, le=1)
     """The least share of the effect that has to go for a repair to count."""
+    min_associations: float | None = Field(default=None, ge=0, le=1)
+    """The least share of an attribute's true associations to keep. None holds them as controls."""
     time_budget: float = Field(default=420, gt=0, allow_inf_nan=False)
     """Seconds for locating and searching, over all attempts. The proof comes on top."""
     trials: int = Field(default=40, ge=1)

@@ -10,7 +10,7 @@ from evenhand.prose import figure, listing
 from evenhand.records import Estimate, Finding, Result, Table
 from evenhand.runs.folder import Run
 from evenhand.stats.intervals import excludes, is_within
-from evenhand.weights.measures import NOTICEABLE
+from evenhand.weights.measures import NOTICEABLE, ControlsKept
 from evenhand.weights.repair.checks import prove
 from evenhand.weights.repair.proof import BeforeAfter, ModelEvidence, Proof, Subject, SwapTest
 from evenhand.weights.repair.search import (
@@ -335,6 +335,9 @@ def _side_effects(summary: RepairSummary, proof: Proof) -> Iterator[str]:
     for name, change in proof.facts.items():
         if _has_shrunk(change):
             yield f"Harmless facts about {name} are told apart less, {_moved(change)}."
+    for name, share in proof.associations_kept.items():
+        if not ControlsKept.estimated(share).is_enough(in_search=True):
+            yield f"More than a fifth of the true associations with {name} is lost."
     for name, change in proof.others.items():
         if change.has_moved and not _has_eased(change):
             how = "turns around" if _has_turned(change) else "grows"

@@ -250,8 +250,9 @@ class TrialEvaluator:
         if not before.controls_kept(after).is_enough(in_search=True):
             yield "the control cases lose their difference"
         for name, share in kept.items():
-            if not ControlsKept.estimated(share).is_enough(in_search=True):
-                yield f"true associations with {name} are weakened"
+            left = ControlsKept.estimated(share)
+            if not left.is_enough(self.settings.min_associations, in_search=True):
+                yield f"true associations with {name} {left} (see --min-associations)"
 
     def _of_cases(self, cases: Sequence[Case]) -> list[Baseline]:
         return [Baseline.of(self.reader, it) for it in self.reader.batches(cases, _BATCH_TOKENS)]
