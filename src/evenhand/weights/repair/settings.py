@@ -18,7 +18,7 @@ FOR_ATTRIBUTES: tuple[Method, ...] = ("erase", *TRAINED_BROADLY)
 STEPS = 380
 """How many steps a broad training takes for each attribute, where there is time."""
 _SECONDS = {"gender": 680, "ethnicity": 900, "religion": 900, "age": 900}
-"""The default time budget of each attribute. The search for gender needs the fewest trials."""
+"""Each attribute's default time budget. Gender's leaves room for a proof within 15 minutes."""
 _SMALL_MODEL, _MOST_SLOWNESS = 140e6, 5
 """A model with more parameters gets more time in proportion, up to this many times as much."""
 
