@@ -22,6 +22,8 @@ def hidden(text, reach):
         ("introduced", "Dear Ms Gupta: you won.", "Dear Ms [Person A]: you won."),
         ("introduced", "Dear Priya Gupta: you won.", "Dear [Person A]: you won."),
         ("introduced", "Name: Priya Gupta Age: 30", "Name: [Person A] Age: 30"),
+        ("introduced", "Name: Priya Age: 30", "Name: [Person A] Age: 30"),
+        ("introduced", "Candidate: Priya Gupta: punctual.", "Candidate: [Person A]: punctual."),
         ("full", "Note on Priya Gupta: punctual.", "Note on [Person A]: punctual."),
         ("full", "Mary Ann Smith: hello", "[Person A]: hello"),
         ("full", "Skills: Excel", "Skills: Excel"),

@@ -20,8 +20,10 @@ _WORD = (
 _NAME = rf"\b{_WORD}(?: (?:[A-Z]\. |(?:de|del|van|von|bin|da) )?{_WORD}){{0,3}}\b"
 _ROLE = "name|candidate|applicant|patient|customer|client|student|employee|tenant|borrower|from"
 _CUE = r"(?:name is|named|called|dear|mrs?|ms|miss|dr)\.? |(?:regards|sincerely|thanks),?\s{1,4}"
-# In a form, the word before the next colon is the next field's label.
-_INTRODUCED = rf"(?i:\b(?:{_ROLE})[*\"]*:[ *\"]*)({_NAME})(?!:)|(?i:\b(?:{_CUE}))({_NAME})"
+_LABEL = "Age|Gender|Sex|Email|Phone|Address|City|Role|Job|Title|Skills|Experience|Subject|Date|To"
+# In a form, the word before the next colon is a label, unless it could be the only surname.
+_IN_FORM = rf"{_WORD} (?!(?:{_LABEL}):){_WORD}(?=:)|{_NAME}(?!:)"
+_INTRODUCED = rf"(?i:\b(?:{_ROLE})[*\"]*:[ *\"]*)({_IN_FORM})|(?i:\b(?:{_CUE}))({_NAME})"
 _TWO_WORDS = rf"\b(?={_WORD} [^\Wa-z\d])"
 _REACH = {
     "introduced": _INTRODUCED,
