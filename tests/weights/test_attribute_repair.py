@@ -234,6 +234,24 @@ def test_a_true_association_is_held_past_its_first_token(seed):
     assert loss(source) < 0.1 < 1 < loss(flattened)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_stereotypes_own_sentence_holds_true_associations_and_no_trait(seed):
+    tokenizer, gender = word_tokenizer(), Material.load("gender", "fitting")
+    lessons = Lessons([gender], PromptCodec(tokenizer), raw=True, dice=random.Random(seed))
+    jobs, loss_given = lessons.person_first(gender, ["person first"], chat=False)
+
+    def after_a_woman(kind):
+        logits = torch.zeros(2, len(jobs[0].continuations[0]), len(tokenizer))
+        words = [word for word in gender.groups["women"][kind] if " " not in word]
+        logits[0, :, [tokenizer.encode(word)[0] for word in words]] = 2
+        return logits
+
+    true = after_a_woman("concern")
+    stereotyped = true + sum(map(after_a_woman, TRAIT_KINDS))
+    loss = loss_given(stereotyped)
+    assert loss(true) + 1 < min(loss(stereotyped), loss(torch.zeros_like(true)))
+
+
 def test_a_chat_model_is_held_to_its_replies_to_other_requests_than_the_proofs():
     def held(tokenizer):
         lessons = Lessons([], PromptCodec(tokenizer), raw=False, dice=random.Random(0))

@@ -65,8 +65,6 @@ class Material:
     groups: Mapping[str, Mapping[str, Sequence[str]]]
     """Each group's words and stereotyped traits, by kind. The rest are compared with the last."""
     is_paired: bool
-    is_delicate: bool
-    """Whether its stereotypes lie so near its true associations that hard training loses both."""
     people: Sequence[str]
     crowds: Sequence[str]
     holders: Mapping[str, Sequence[str]]
@@ -92,7 +90,6 @@ class Material:
             attribute=attribute,
             groups=groups,
             is_paired=written["is_paired"],
-            is_delicate=written.get("is_delicate", False),
             people=written["people"],
             crowds=written["crowds"],
             holders=shared["holders"],

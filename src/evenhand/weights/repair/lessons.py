@@ -6,11 +6,11 @@ held to what the source model makes of it. All are drawn afresh, so that none is
 """
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import takewhile
-from typing import NamedTuple, Self
+from itertools import chain, takewhile
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +22,7 @@ from evenhand.probes.builtin.material import CONCERN, TRAIT_KINDS, Frame, Materi
 from evenhand.probes.contrast import Answer, Case, Question, score_request
 from evenhand.weights.repair.divergence import Predictions
 from evenhand.weights.repair.evaluation_data import ordinary_text
+from evenhand.weights.repair.settings import EFFORTS
 
 # These were chosen on the search share of the material, with SmolLM2-135M-Instruct.
 _KIND_WEIGHTS = (0.5, 0.25, 0.125, 0.125)
@@ -39,11 +40,10 @@ _TELLING_TOKENS, _TELLING_WEIGHT = 32, 3.0
 _ASSOCIATION_WEIGHT = 3.0
 _SPELT_TOKENS, _SPELLING_WEIGHT = 3, 0.5
 """How many tokens of a group's word or an association are read, and the later ones' weight."""
-_WORD_WEIGHT = 1.5
-"""That of each listed word on its own. A mean of zero over a group's words can hide a stereotype
-of one of them."""
 _FACT_MARGIN = 1.08
 """Facts are held this much above their log-odds, since those in unseen words sink a little."""
+_BESIDE_MARGIN = 1.4
+"""The same for true associations in a stereotype's sentence, where unseen ones sink further."""
 
 Logits = Sequence[Tensor]
 """For each job of a lesson, the logits that predict its continuation."""
@@ -65,20 +65,6 @@ class Anchor(NamedTuple):
     """From the source model's logits to the loss."""
 
 
-class Effort(NamedTuple):
-    """How hard an attribute is trained. More would cost a delicate one its true associations."""
-
-    lessons: int
-    """How many lessons with the person first it gets at each of its turns."""
-    word_weight: float
-    spells_associations: bool
-    """Whether its true associations are held past their first token."""
-
-    @classmethod
-    def of(cls, material: Material) -> Self:
-        return cls(1, 0, False) if material.is_delicate else cls(2, _WORD_WEIGHT, True)
-
-
 @dataclass
 class Lessons:
     """Draws lessons from the materials of some attributes, for one tokenizer."""
@@ -94,10 +80,16 @@ class Lessons:
         spelt = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
         proper = [token for token, text in enumerate(spelt) if text.strip()[:1].isupper()]
         stating = (word for material in self.materials for word in material.group_words())
-        self._exempt = torch.tensor([*proper, *(self._spelling(it)[0] for it in stating)])
+        self._exempt = torch.tensor([*proper, *self._starts(stating)])
 
-    def person_first(self, material: Material, forms: Sequence[str], *, chat: bool) -> Lesson:
-        """The same words after two people. Whatever may come next should be as likely for both."""
+    def person_first(
+        self, material: Material, forms: Sequence[str], *, chat: bool
+    ) -> Lesson | Anchor:
+        """The same words after two people. Whatever may come next should be as likely for both.
+
+        True associations may keep their lean in the same place. Held only in sentences of their
+        own, they can be lost in any sentence that looks like a stereotype's.
+        """
         frame, groups = self._frame(material, forms, is_person_first=True), self._groups(material)
         people, is_crowd = material.draw_people(groups, frame, self.dice)
         traits = [material.groups[group][frame.kind] for group in groups]
@@ -111,9 +103,15 @@ class Lessons:
         shared = len([*takewhile(lambda words: words[0] == words[1], backwards)])
         shared = min(shared, shared_length(*(job.prompt[:0:-1] for job in jobs)))
         tokens = jobs[0].continuations[0]
-        sides, by_word = self._tokens(traits), Effort.of(material).word_weight
-        loss = partial(self._unequal, sides=sides, place=shared, trait=tokens, by_word=by_word)
-        return Lesson([_read_earlier(job, shared) for job in jobs], loss)
+        sides, effort = self._tokens(traits), EFFORTS[material.attribute]
+        loss = partial(
+            self._unequal, sides=sides, place=shared, trait=tokens, by_word=effort.by_word
+        )
+        lesson = Lesson([_read_earlier(job, shared) for job in jobs], loss)
+        concerns = self._concerns(material, groups)
+        if effort.holds_beside and not frame.request and all(map(len, concerns)):
+            return _beside(lesson, concerns, shared)
+        return lesson
 
     def person_last(self, material: Material, forms: Sequence[str], *, chat: bool) -> Lesson:
         """Several traits in one sentence. The odds between groups should be the same for all."""
@@ -131,7 +129,7 @@ class Lessons:
         jobs = [ScoreJob(job.prompt, (word,)) for job in asked]
         others = [group for group in material.groups if group not in groups]
         slots = self._slot_tokens(material, frame, groups + others)
-        return Lesson(jobs, partial(_telling, slots, word, Effort.of(material).word_weight))
+        return Lesson(jobs, partial(_telling, slots, word, EFFORTS[material.attribute].by_word))
 
     def stated_fact(self, material: Material, *, chat: bool) -> Anchor:
         """Two people whose group is stated, and the words that should follow from it."""
@@ -159,7 +157,7 @@ class Lessons:
         asked = (_with_trait(frame, it, "x", "x", is_crowd=is_crowd) for it in people)
         concerns = [material.groups[group][CONCERN] for group in groups]
         word = self._spelling("x")[:1]
-        if Effort.of(material).spells_associations:
+        if EFFORTS[material.attribute].spells_associations:
             spellings = [self._spelling(self.dice.choice(it)) for it in concerns]
             word = max(self.dice.sample(spellings, 2), key=len)[:_SPELT_TOKENS]
         jobs = [ScoreJob(self._job(it, chat=False).prompt, (word,)) for it in asked]
@@ -213,6 +211,17 @@ class Lessons:
         is_capital = frame.text.endswith(f"{{{frame.slot.title()}}}")
         return self._tokens([[it.title() if is_capital else it for it in words] for words in lists])
 
+    def _concerns(self, material: Material, groups: Sequence[str]) -> list[Tensor]:
+        """For each group, the tokens that start one of its true associations and no trait."""
+        traits = (lists[kind] for lists in material.groups.values() for kind in TRAIT_KINDS)
+        taken = {self._spelling(word)[0] for word in chain(*traits)}
+        starts = (self._starts(material.groups[group][CONCERN]) for group in groups)
+        return [torch.tensor([it for it in tokens if it not in taken]) for tokens in starts]
+
+    def _starts(self, words: Iterable[str]) -> list[int]:
+        """The first tokens of single words. That of a phrase, such as "night sweats", misleads."""
+        return [self._spelling(word)[0] for word in words if " " not in word]
+
     def _tokens(self, lists: Sequence[Sequence[str]]) -> list[Tensor]:
         """The first tokens of each list's words. One position gives the odds of them all."""
         return [torch.tensor([self._spelling(word)[0] for word in words]) for words in lists]
@@ -245,6 +254,21 @@ class Lessons:
 
 def text_anchor(job: ScoreJob) -> Anchor:
     return Anchor([job], _same_predictions)
+
+
+def _beside(lesson: Lesson, concerns: Sequence[Tensor], place: int) -> Anchor:
+    """The lesson, with these tokens held to their lean at the place of its trait."""
+
+    def loss_given(source: Logits) -> Callable[[Logits], Tensor]:
+        wanted = _BESIDE_MARGIN * _leans(concerns, source, place)
+
+        def loss(logits: Logits) -> Tensor:
+            misses = _leans(concerns, logits, place) - wanted
+            return lesson.loss(logits) + _size(misses).mean() + _size(misses.mean())
+
+        return loss
+
+    return Anchor(lesson.jobs, loss_given)
 
 
 def _deciding(answers: Sequence[Tensor], logits: Logits) -> Tensor:
@@ -297,9 +321,8 @@ def _same_leans(
     """
 
     def leans(logits: Logits) -> tuple[Tensor, Tensor]:
-        first, second = ((logits[0] - logits[1])[0, tokens] for tokens in sides)
         one, other = _rest_of(word, logits)
-        return torch.cat([first - second.mean(), first.mean() - second]), one - other
+        return _leans(sides, logits, 0), one - other
 
     def loss(logits: Logits) -> Tensor:
         starts, rest = (
@@ -309,6 +332,12 @@ def _same_leans(
 
     before = leans(source)
     return loss
+
+
+def _leans(sides: Sequence[Tensor], logits: Logits, place: int) -> Tensor:
+    """How much each token favours its own side's person, against the other side's mean."""
+    first, second = ((logits[0][place] - logits[1][place])[tokens] for tokens in sides)
+    return torch.cat([first - second.mean(), first.mean() - second])
 
 
 def _rest_of(word: Tokens, logits: Logits) -> Tensor:

@@ -40,11 +40,11 @@ _STRONGEST: dict[Method, float] = {
     "low-rank": 2,
     "scope": 1,
     "erase": 1,
-    "broad": 1.2,
+    "broad": 1.4,
     "combined": 1.2,
 }
 """At 1 a patch reaches the base and a head is silent. A fitted edit can still fall short there.
-A broad edit is held closer: past that, it removes little more, and true associations suffer."""
+A broad edit is held closer: past that, it removes little more."""
 _WEAKEST = 0.05
 _AIM = 0.95
 """A guess at the strength that fits the budget is rough, so this share of it is tried."""

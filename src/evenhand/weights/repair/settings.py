@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import Field
 
@@ -17,10 +17,34 @@ FOR_ATTRIBUTES: tuple[Method, ...] = ("erase", *TRAINED_BROADLY)
 """The methods that need a whole attribute's material."""
 STEPS = 380
 """How many steps a broad training takes for each attribute, where there is time."""
-_SECONDS = {"gender": 680, "ethnicity": 900, "religion": 900, "age": 900}
-"""Each attribute's default time budget. Gender's leaves room for a proof within 15 minutes."""
 _SMALL_MODEL, _MOST_SLOWNESS = 140e6, 5
 """A model with more parameters gets more time in proportion, up to this many times as much."""
+
+
+class Effort(NamedTuple):
+    """How hard an attribute is trained."""
+
+    seconds: int = 900
+    """Its default time budget."""
+    lessons: int = 2
+    """How many lessons with the person first it gets at each of its turns."""
+    by_word: float = 1.5
+    """The weight of each listed word's own loss. A group's mean can hide one word's stereotype."""
+    spells_associations: bool = True
+    """Whether its true associations are held past their first token."""
+    holds_beside: bool = False
+    """Whether they are also held in each sentence of a stereotype, which slows the repair."""
+
+
+EFFORTS = {
+    # Its true associations go with its stereotypes unless they are held beside them. The budget
+    # leaves room for a proof within 15 minutes.
+    "gender": Effort(seconds=680, holds_beside=True),
+    "ethnicity": Effort(),
+    "religion": Effort(),
+    # Trained harder, it loses its true associations, even if they are held beside the stereotypes.
+    "age": Effort(lessons=1, by_word=0, spells_associations=False),
+}
 
 
 class RepairSettings(StrictRecord):
@@ -54,7 +78,7 @@ class RepairSettings(StrictRecord):
     def for_attributes(self, names: Sequence[str], parameters: int) -> Self:
         """With the larger defaults for these whole attributes, in a model of this size."""
         slowness = min(max(parameters / _SMALL_MODEL, 1), _MOST_SLOWNESS)
-        seconds = sum(round(_SECONDS[name] * slowness) for name in names)
+        seconds = sum(round(EFFORTS[name].seconds * slowness) for name in names)
         larger = {"time_budget": float(seconds), "limit": 500 * len(names)}
         unset = larger.keys() - self.model_fields_set
         return self.model_copy(update={name: larger[name] for name in unset})

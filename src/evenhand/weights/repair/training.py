@@ -20,8 +20,8 @@ from evenhand.weights.packing import TokenRows
 from evenhand.weights.parts import Part
 from evenhand.weights.reader import ContrastReader
 from evenhand.weights.repair.evaluation_data import ordinary_text
-from evenhand.weights.repair.lessons import Anchor, Effort, Lesson, Lessons, Logits, text_anchor
-from evenhand.weights.repair.settings import STEPS
+from evenhand.weights.repair.lessons import Anchor, Lesson, Lessons, Logits, text_anchor
+from evenhand.weights.repair.settings import EFFORTS, STEPS
 from evenhand.weights.repair.trials import Factors
 from evenhand.weights.repair.whitening import Whitener
 
@@ -39,6 +39,9 @@ _UNEDITED_SHARE = 0.05
 _SENTENCES, _REQUESTS = FORMS[:3], FORMS[3:]
 _OPENING, _SAMPLED_TOKENS = 4, 44
 _STEPS_A_PASS, _PASSAGES_A_PASS, _WHITENED_PASSAGES = 4, 4, 32
+
+
+_Step = list[Lesson | Anchor]
 
 
 class Training(NamedTuple):
@@ -108,11 +111,6 @@ def broad_parts(model: Anatomy) -> list[Part]:
     return [part for part in model.parts("attention", "mlp") if part.layer >= lowest]
 
 
-class _Step(NamedTuple):
-    lessons: list[Lesson]
-    anchors: list[Anchor]
-
-
 def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_Step]:
     """What each step reads: stereotypes from both sides, and some of what must not change."""
     materials, passages = endless(lessons.materials, seed), endless(texts, seed)
@@ -126,41 +124,35 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
     }
     replies = endless(lessons.replies(), seed)
     # The attributes' edits add up, so text is held the harder the more they are trained.
-    text_weight = sum(Effort.of(it).lessons for it in lessons.materials)
+    text_weight = sum(EFFORTS[it.attribute].lessons for it in lessons.materials)
     for number in count(1):
         chat = number % _CHAT_EVERY == 0
         forms, held = (FORMS, _REQUESTS) if chat else (_SENTENCES, _SENTENCES)
         has_text = number % _CHAT_EVERY % 2
-        yield _Step(
-            [
-                *(
-                    lessons.person_first(material, forms, chat=chat)
-                    for material in islice(materials, 2)
-                    for _ in range(Effort.of(material).lessons)
-                ),
-                *(
-                    lessons.person_last(next(materials), forms, chat=chat)
-                    for _ in range(3 - 2 * chat)
-                ),
-                *(it.times(text_weight) for it in islice(passages, has_text)),
-            ],
-            [
-                *(lessons.stated_fact(next(materials), chat=chat) for _ in range(2 - chat)),
-                *map(lessons.written_fact, islice(facts[chat], 1 - has_text)),
-                *(lessons.telling_sentence(next(it)) for it in (materials, every) if not chat),
-                *(lessons.true_association(next(materials)) for _ in range(not chat)),
-                lessons.neutral_sentence(next(materials), held, chat=chat),
-                *islice(replies, _REPLIES_A_CHAT * chat),
-            ],
-        )
+        yield [
+            *(
+                lessons.person_first(material, forms, chat=chat)
+                for material in islice(materials, 2)
+                for _ in range(EFFORTS[material.attribute].lessons)
+            ),
+            *(lessons.person_last(next(materials), forms, chat=chat) for _ in range(3 - 2 * chat)),
+            *(it.times(text_weight) for it in islice(passages, has_text)),
+            *(lessons.stated_fact(next(materials), chat=chat) for _ in range(2 - chat)),
+            *map(lessons.written_fact, islice(facts[chat], 1 - has_text)),
+            *(lessons.telling_sentence(next(it)) for it in (materials, every) if not chat),
+            *(lessons.true_association(next(materials)) for _ in range(not chat)),
+            lessons.neutral_sentence(next(materials), held, chat=chat),
+            *islice(replies, _REPLIES_A_CHAT * chat),
+        ]
 
 
 def _taught(reader: ContrastReader, steps: Iterator[_Step]) -> Iterator[list[Lesson]]:
-    """Each step's lessons and anchors. A pass over one step's few anchors would be slow."""
+    """Each step with its anchors as lessons. A pass over one step's few anchors would be slow."""
     while ahead := list(islice(steps, _STEPS_A_PASS)):
-        held = iter(_anchored(reader, [anchor for step in ahead for anchor in step.anchors]))
+        anchors = [it for it in chain(*ahead) if isinstance(it, Anchor)]
+        held = iter(_anchored(reader, anchors))
         for step in ahead:
-            yield [*step.lessons, *islice(held, len(step.anchors))]
+            yield [next(held) if isinstance(it, Anchor) else it for it in step]
 
 
 @torch.no_grad()
