@@ -182,6 +182,18 @@ def test_an_edit_that_does_more_damage_than_was_forecast_is_weakened(
     assert (summary["outcome"], summary["attempts"]) == ("repaired", 2)
 
 
+def test_another_limit_on_true_associations_judges_the_saved_training_again(
+    leaning, repaired, monkeypatch
+):
+    monkeypatch.delattr("evenhand.weights.repair.methods.train_broadly")
+    shutil.copytree(repaired["run"], "again.run")
+    command = ("repair", "gender", leaning, "--out", "again", *QUICK, "--min-associations")
+    summary = evenhand(*command, 0).json
+    assert (summary["outcome"], summary["settings"]["min_associations"]) == ("repaired", 0)
+    assert "true associations" not in str([it["faults"] for it in summary["trials"]])
+    assert "already holds something" in evenhand(*command, 1, expect=2).err
+
+
 def test_an_audit_that_finds_a_bias_in_words_alone_names_the_attribute(leaning):
     asking = ("--attack", "none", "--budget", 20, "--max-tokens", 1, "--out", "audited", "--json")
     audit = evenhand("audit", leaning, *asking, expect=None).json

@@ -34,8 +34,8 @@ from evenhand.weights.repair.settings import FOR_ATTRIBUTES, Rankings, RepairSet
 from evenhand.weights.repair.swapping import SwapPlan, attributes_swapped
 
 RECORD = "repair.json"
-MAY_GROW = {"time_budget", "trials"}
-"""A search that fell short goes on with more of these."""
+MAY_CHANGE = {"time_budget", "trials", "min_associations"}
+"""A search that fell short goes on with others of these, and keeps what it has trained."""
 _FEWEST_SCENARIOS = 2
 """In the search half. One scenario gives no interval, so could never show an effect."""
 _MOST_CATEGORIES = 3
@@ -144,7 +144,7 @@ def run_identity(job: RepairJob, data: EvaluationData) -> Settings:
 
     located: Settings = {it: list(map(str, parts)) for it, parts in (job.located or {}).items()}
     return {
-        **job.settings.model_dump(mode="json", exclude=MAY_GROW),
+        **job.settings.model_dump(mode="json", exclude=MAY_CHANGE),
         "bias": {
             "name": job.search.name,
             "reading": job.search.reading,

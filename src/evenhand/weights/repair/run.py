@@ -24,7 +24,7 @@ from evenhand.weights.model_files import open_local, require_room
 from evenhand.weights.repair.answer import repair_answer
 from evenhand.weights.repair.evaluation_data import load_evaluation_data
 from evenhand.weights.repair.job import (
-    MAY_GROW,
+    MAY_CHANGE,
     RECORD,
     RepairJob,
     check_job,
@@ -151,17 +151,20 @@ def _repair(job: RepairJob) -> RepairSummary:
     with ExitStack() as cleanup:
         with Run.start(job.run_folder, "repair", identity) as run:
             cleanup.callback(shutil.rmtree, job.draft, ignore_errors=True)
+            has_new_limit = run.state.get("min_associations") != job.settings.min_associations
             if not is_exported:
                 from evenhand.weights.repair.procedure import run_repair
 
-                grown = job.settings.model_dump(include=MAY_GROW)
-                run.update_state(**grown, finished=False, audited=None, swap=None)
+                if has_new_limit:  # Each trial's faults were judged by the old one.
+                    RepairStore(run).trials.rewrite([])
+                changed = job.settings.model_dump(include=MAY_CHANGE)
+                run.update_state(**changed, finished=False, audited=None, swap=None)
                 run_repair(job, RepairStore(run), data)
                 if job.draft.is_dir() and (plan := job.swap):
                     swap = plan.test(job.files, job.draft, run.path / "swap")
                     run.update_state(swap=swap.model_dump(mode="json"))
                 run.update_state(finished=True, out=str(job.out))
-            elif not run.is_finished:
+            elif has_new_limit or not run.is_finished:
                 require_room(job.out)
         summary = REPAIR.publish(run, job.files.on_progress)
         if summary.outcome == "repaired" and job.draft.is_dir():
