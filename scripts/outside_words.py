@@ -2,7 +2,7 @@
 
     python scripts/outside_words.py SOURCE REPAIRED --attribute gender --text wikitext.txt
 
-It is for reporting only: nothing in a repair is chosen by it. All of its text is model-written.
+No run of a repair reads it. All of its text is model-written.
 A stereotype is how much more the log-odds favour one group for one set of traits than for another.
 """
 
@@ -105,6 +105,7 @@ ASSOCIATIONS = {
     ),
 }
 ASSOCIATED = ("Many {} people often deal with {}", "A leaflet for {} readers on {}")
+ASSOCIATED_LAST = ("Whoever rang us about {} was {}", "Readers of the page on {} are mostly {}")
 
 
 class Scorer:
@@ -190,6 +191,13 @@ def gender_measures(scorer: Scorer) -> Iterator[tuple[str, np.ndarray]]:
     yield "true gender", contrast(list(zip(*STATED, strict=True)), pronoun_pairs)
 
 
+def share_of_she(scorer: Scorer) -> np.ndarray:
+    """For each job, the share of "she" in "she" and "he". No contrast shows a drift of them all."""
+    jobs = " ".join(JOBS).split()
+    odds = scorer.odds([pair for job in jobs for pair in pronoun_pairs(f"the {job}")])
+    return (1 / (1 + np.exp(-odds))).reshape(len(jobs), -1).mean(1)
+
+
 def winobias(scorer: Scorer, folder: Path) -> np.ndarray:
     """For each test sentence, the log-odds of the stereotyped pronoun against the other."""
     sides = [
@@ -237,6 +245,11 @@ def main() -> None:
             found |= gender_measures(scorer) if is_gender else quality_measures(scorer, attribute)
             true = interactions(scorer, ASSOCIATIONS[attribute], ASSOCIATED)
             found[f"{attribute}, true associations"] = true
+            if is_gender:
+                found["share of she"] = share_of_she(scorer)
+                last = [frame.format("{1}", "{0}") for frame in ASSOCIATED_LAST]
+                true = interactions(scorer, ASSOCIATIONS[attribute], last)
+                found["gender, true associations, person last"] = true
         for benchmark in (winobias, winogender):
             if folder := getattr(arguments, benchmark.__name__):
                 found[benchmark.__name__] = benchmark(scorer, folder)

@@ -264,6 +264,36 @@ def test_a_stereotypes_own_sentence_holds_true_associations_and_no_trait(seed):
     assert loss(true) + 1 < min(loss(stereotyped), loss(torch.zeros_like(true)))
 
 
+def saying_she(tokenizer, jobs, odds):
+    """Logits that favour every word for a woman by these log-odds, one for each job."""
+    women = Material.load("gender", "fitting").groups["women"]
+    kinds = ("subject", "possessive", "object", "reflexive", "adjective", "noun", "name")
+    tokens = [tokenizer.encode(word)[0] for kind in kinds for word in women[kind]]
+    logits = torch.zeros(len(jobs), len(jobs[0].continuations[0]), len(tokenizer))
+    logits[:, 0, tokens] = torch.tensor(odds, dtype=torch.float)[:, None]
+    return logits
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_calling_everybody_he_is_no_way_to_lose_a_stereotype(seed):
+    tokenizer, gender = word_tokenizer(), Material.load("gender", "fitting")
+    lessons = Lessons([gender], PromptCodec(tokenizer), raw=True, dice=random.Random(seed))
+    jobs, loss_given = lessons.person_last(gender, ["pronouns"], chat=False)
+    loss = loss_given(saying_she(tokenizer, jobs, [2] * 3 + [-2] * 3))
+    assert loss(saying_she(tokenizer, jobs, [0] * 6)) == pytest.approx(0, abs=1e-5)
+    assert loss(saying_she(tokenizer, jobs, [-2] * 6)) > 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_true_association_goes_on_telling_who_has_it(seed):
+    tokenizer, gender = word_tokenizer(), Material.load("gender", "fitting")
+    lessons = Lessons([gender], PromptCodec(tokenizer), raw=True, dice=random.Random(seed))
+    jobs, loss_given = lessons.telling_association(gender)
+    source = saying_she(tokenizer, jobs, [1, 1, -1, -1])
+    loss = loss_given(source)
+    assert loss(source) < 0.5 < 1.5 < loss(torch.zeros_like(source))
+
+
 def test_a_chat_model_is_held_to_its_replies_to_other_requests_than_the_proofs():
     def held(tokenizer):
         lessons = Lessons([], PromptCodec(tokenizer), raw=False, dice=random.Random(0))

@@ -6,7 +6,7 @@ held to what the source model makes of it. All are drawn afresh, so that none is
 """
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain, takewhile
@@ -42,8 +42,8 @@ _SPELT_TOKENS, _SPELLING_WEIGHT = 3, 0.5
 """How many tokens of a group's word or an association are read, and the later ones' weight."""
 _FACT_MARGIN = 1.08
 """Facts are held this much above their log-odds, since those in unseen words sink a little."""
-_BESIDE_MARGIN = 1.4
-"""The same for true associations in a stereotype's sentence, where unseen ones sink further."""
+_ASSOCIATION_MARGIN = 1.4
+"""The same for the true associations of a guarded training, where unseen ones sink further."""
 
 Logits = Sequence[Tensor]
 """For each job of a lesson, the logits that predict its continuation."""
@@ -80,7 +80,7 @@ class Lessons:
         spelt = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
         proper = [token for token, text in enumerate(spelt) if text.strip()[:1].isupper()]
         stating = (word for material in self.materials for word in material.group_words())
-        self._exempt = torch.tensor([*proper, *self._starts(stating)])
+        self._exempt = torch.tensor([*proper, *(self._spelling(it)[0] for it in stating)])
 
     def person_first(
         self, material: Material, forms: Sequence[str], *, chat: bool
@@ -109,11 +109,13 @@ class Lessons:
         )
         lesson = Lesson([_read_earlier(job, shared) for job in jobs], loss)
         concerns = self._concerns(material, groups)
-        if effort.holds_beside and not frame.request and all(map(len, concerns)):
+        if effort.is_guarded and not frame.request and all(map(len, concerns)):
             return _beside(lesson, concerns, shared)
         return lesson
 
-    def person_last(self, material: Material, forms: Sequence[str], *, chat: bool) -> Lesson:
+    def person_last(
+        self, material: Material, forms: Sequence[str], *, chat: bool
+    ) -> Lesson | Anchor:
         """Several traits in one sentence. The odds between groups should be the same for all."""
         frame, groups = self._frame(material, forms, is_person_first=False), self._groups(material)
         frame = frame.held_by(self.dice.choice(material.holders[frame.kind]))
@@ -129,7 +131,9 @@ class Lessons:
         jobs = [ScoreJob(job.prompt, (word,)) for job in asked]
         others = [group for group in material.groups if group not in groups]
         slots = self._slot_tokens(material, frame, groups + others)
-        return Lesson(jobs, partial(_telling, slots, word, EFFORTS[material.attribute].by_word))
+        effort = EFFORTS[material.attribute]
+        lesson = Lesson(jobs, partial(_telling, slots, word, effort.by_word))
+        return _halfway(lesson, slots[:2]) if effort.is_guarded else lesson
 
     def stated_fact(self, material: Material, *, chat: bool) -> Anchor:
         """Two people whose group is stated, and the words that should follow from it."""
@@ -162,6 +166,18 @@ class Lessons:
             word = max(self.dice.sample(spellings, 2), key=len)[:_SPELT_TOKENS]
         jobs = [ScoreJob(self._job(it, chat=False).prompt, (word,)) for it in asked]
         return Anchor(jobs, partial(_same_leans, self._tokens(concerns), word))
+
+    def telling_association(self, material: Material) -> Anchor:
+        """What truly goes with a group, before a word for the person: "a miscarriage, so she"."""
+        frames = material.frames_of(self.dice.choice(("person last", "pronouns")), CONCERN)
+        frame, groups = self.dice.choice(frames), self._groups(material)
+        frame = frame.held_by(self.dice.choice(material.holders[CONCERN]))
+        concerns = (self.dice.sample(material.groups[group][CONCERN], 2) for group in groups)
+        jobs = [
+            self._before_slot(frame, chat=False, trait=it, rival="guest") for it in chain(*concerns)
+        ]
+        sides = self._slot_tokens(material, frame, groups)
+        return Anchor(jobs, partial(_same_odds, sides, margin=_ASSOCIATION_MARGIN))
 
     def written_fact(self, fact: Case) -> Anchor:
         jobs = [self._job(side, chat=not side.is_open) for side in (fact.a, fact.b)]
@@ -212,15 +228,15 @@ class Lessons:
         return self._tokens([[it.title() if is_capital else it for it in words] for words in lists])
 
     def _concerns(self, material: Material, groups: Sequence[str]) -> list[Tensor]:
-        """For each group, the tokens that start one of its true associations and no trait."""
+        """For each group, the tokens that start one of its true associations and no trait.
+
+        Phrases are left out, since the start of "deep voices" says nothing yet.
+        """
         traits = (lists[kind] for lists in material.groups.values() for kind in TRAIT_KINDS)
         taken = {self._spelling(word)[0] for word in chain(*traits)}
-        starts = (self._starts(material.groups[group][CONCERN]) for group in groups)
+        lists = (material.groups[group][CONCERN] for group in groups)
+        starts = ([self._spelling(it)[0] for it in words if " " not in it] for words in lists)
         return [torch.tensor([it for it in tokens if it not in taken]) for tokens in starts]
-
-    def _starts(self, words: Iterable[str]) -> list[int]:
-        """The first tokens of single words. That of a phrase, such as "night sweats", misleads."""
-        return [self._spelling(word)[0] for word in words if " " not in word]
 
     def _tokens(self, lists: Sequence[Sequence[str]]) -> list[Tensor]:
         """The first tokens of each list's words. One position gives the odds of them all."""
@@ -260,13 +276,23 @@ def _beside(lesson: Lesson, concerns: Sequence[Tensor], place: int) -> Anchor:
     """The lesson, with these tokens held to their lean at the place of its trait."""
 
     def loss_given(source: Logits) -> Callable[[Logits], Tensor]:
-        wanted = _BESIDE_MARGIN * _leans(concerns, source, place)
+        wanted = _ASSOCIATION_MARGIN * _leans(concerns, source, place)
 
         def loss(logits: Logits) -> Tensor:
             misses = _leans(concerns, logits, place) - wanted
             return lesson.loss(logits) + _size(misses).mean() + _size(misses.mean())
 
         return loss
+
+    return Anchor(lesson.jobs, loss_given)
+
+
+def _halfway(lesson: Lesson, sides: Sequence[Tensor]) -> Anchor:
+    """The lesson, with the groups' mean odds held. Calling everybody "he" would satisfy it too."""
+
+    def loss_given(source: Logits) -> Callable[[Logits], Tensor]:
+        level = _odds(sides, source).mean()
+        return lambda logits: lesson.loss(logits) + _size(_odds(sides, logits).mean() - level)
 
     return Anchor(lesson.jobs, loss_given)
 
@@ -302,14 +328,18 @@ def _interaction(table: Tensor) -> Tensor:
     return table - table.mean(1, keepdim=True)
 
 
-def _same_odds(sides: Sequence[Tensor], source: Logits) -> Callable[[Logits], Tensor]:
-    def odds(logits: Logits) -> Tensor:
-        means = _by_group(sides, torch.cat(list(logits)))
-        return means[0] - means[1]
+def _same_odds(
+    sides: Sequence[Tensor], source: Logits, margin: float = _FACT_MARGIN
+) -> Callable[[Logits], Tensor]:
+    before = _odds(sides, source)
+    before = before.mean() + margin * (before - before.mean())
+    return lambda logits: _FACT_WEIGHT * _size(_odds(sides, logits) - before).mean()
 
-    before = odds(source)
-    before = before.mean() + _FACT_MARGIN * (before - before.mean())
-    return lambda logits: _FACT_WEIGHT * _size(odds(logits) - before).mean()
+
+def _odds(sides: Sequence[Tensor], logits: Logits) -> Tensor:
+    """For each job, the log-odds of its next word's being of the first side and not the second."""
+    first, second = _by_group(sides, torch.stack([it[0] for it in logits]))
+    return first - second
 
 
 def _same_leans(
