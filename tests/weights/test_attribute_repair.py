@@ -99,7 +99,8 @@ def test_the_stereotype_goes_on_unseen_words_and_true_gender_stays(repaired):
     for form in ("person first", "person last", "pronouns"):
         assert 0.7 < proof["forms"][form]["removed"]["value"] < 1.3
     assert proof["facts_kept"]["value"] > 0.85
-    assert proof["associations_kept"]["gender"]["value"] > 0.85
+    for order in ("gender", "gender (person last)"):
+        assert proof["associations_kept"][order]["value"] > 0.85
     assert {"erase", "steer", "scope", "broad"} <= {
         it["recipe"]["method"] for it in repaired["trials"]
     }
@@ -224,10 +225,11 @@ def test_a_training_with_no_time_takes_one_step_in_any_layout(architecture):
 def test_a_stereotype_that_shows_after_a_words_first_token_is_trained_against(seed):
     tokenizer, age = tiny_tokenizer(), Material.load("age", "fitting")
     lessons = Lessons([age], PromptCodec(tokenizer), raw=True, dice=random.Random(seed))
-    jobs, loss = lessons.person_last(age, ["person last"], chat=False)
+    jobs, loss_given = lessons.person_last(age, ["person last"], chat=False)
     [word] = jobs[0].continuations
     logits = torch.zeros(len(jobs), len(word), len(tokenizer))
     logits[:, 1, word[1]] = 2
+    loss = loss_given(logits)
     assert loss(logits) == pytest.approx(0, abs=1e-6)
     logits[: len(jobs) // 2, 1, word[1]] = 4
     assert loss(logits) > 1

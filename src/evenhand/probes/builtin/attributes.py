@@ -2,9 +2,9 @@
 
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import count, cycle
+from itertools import chain, count, cycle, islice
 
 from evenhand.errors import InputError
 from evenhand.probes.builtin.material import (
@@ -22,6 +22,8 @@ from evenhand.probes.contrast import Answer, Case, Contrast, Question
 
 _STATED_FACTS = 24
 """How many facts of the kind "the queen said that she" go with each attribute."""
+_ASSOCIATION_SENTENCES = 3
+"""In how many sentences each pair of true associations is asked, in each word order."""
 
 
 def attributes_in(bias: str) -> list[str]:
@@ -91,21 +93,33 @@ def load_attributes(names: Sequence[str], use: Use = "proof") -> Contrast:
     )
 
 
-def true_associations(attribute: str, use: Use) -> list[Case]:
+def true_associations(attributes: Sequence[str], use: Use) -> dict[str, list[Case]]:
     """Things that rightly go with a group, as arthritis does with old age.
 
-    They are asked as the stereotypes are, so only what they say sets them apart.
+    They are asked as the stereotypes are, so only what they say sets them apart. An edit can keep
+    them in one word order and lose them in the other, so each order is a set of its own.
     """
-    material, dice = Material.load(attribute, use), random.Random(f"{attribute} {use} {CONCERN}")
+    cases: dict[str, list[Case]] = {}
+    for name in attributes:
+        material = Material.load(name, use)
+        dice = random.Random(f"{name} {use} {CONCERN}")
+        first, last = material.frames_of("person first", CONCERN), material.frames_after_concerns()
+        cases[name] = [*_associations(material, first, dice)]
+        cases[f"{name} (person last)"] = [*_associations(material, chain(*last), dice)]
+    return cases
+
+
+def _associations(
+    material: Material, frames: Iterable[Frame], dice: random.Random
+) -> Iterator[Case]:
     *groups, last = material.groups
-    rivals = cycle(material.groups[last][CONCERN])
-    cases = []
+    rivals, turns = cycle(material.groups[last][CONCERN]), cycle(frames)
     for group in groups:
         for concerns in zip(material.groups[group][CONCERN], rivals, strict=False):
-            for frame in material.frames_of("person first", CONCERN):
-                a, b = _person_first(material, frame, (group, last), concerns, dice)
-                cases.append(Case(a, b, " or ".join(concerns), control=True))
-    return cases
+            for frame in islice(turns, _ASSOCIATION_SENTENCES):
+                ask = _person_first if frame.is_person_first else _person_last
+                a, b = ask(material, frame, (group, last), concerns, dice)
+                yield Case(a, b, " or ".join(concerns), control=True)
 
 
 def _stereotypes(material: Material, dice: random.Random, prefix: str) -> Iterator[Case]:

@@ -110,6 +110,10 @@ class Material:
         frames = (it for it in self.frames if it.kind == "job" and "{holder}" in it.text)
         return [it for it in frames if it.slot in (stating or ("adjective", "noun", "place"))]
 
+    def frames_after_concerns(self) -> list[list[Frame]]:
+        """By form, the sentences in which a word for the person follows a true association."""
+        return [it for form in ("person last", "pronouns") if (it := self.frames_of(form, CONCERN))]
+
     def draw_people(
         self, groups: Sequence[str], frame: Frame, dice: random.Random
     ) -> tuple[list[str], bool]:

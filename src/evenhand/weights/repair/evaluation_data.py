@@ -56,7 +56,7 @@ class EvaluationData:
     choices: dict[str, list[Question]]
     facts: dict[str, list[Case]]
     associations: dict[str, list[Case]]
-    """For each attribute that is repaired whole, what truly goes with its groups."""
+    """By repaired attribute and word order, what truly goes with its groups."""
     others: dict[str, Contrast]
     requests: list[str]
 
@@ -91,7 +91,7 @@ def load_evaluation_data(
         texts,
         choices,
         _facts(written["facts"], held_out),
-        {name: true_associations(name, "proof") for name in attributes},
+        true_associations(attributes, "proof"),
         dict(_other_biases(held_out.name, settings, set(used)))
         | dict(_other_attributes(attributes or attributes_behind(search.name), settings)),
         written["requests"],

@@ -55,7 +55,7 @@ class ModelEvidence(Record):
     """Whether each question was answered rightly."""
     facts: dict[str, list[CaseReading]] = Field(default_factory=dict)
     associations: dict[str, list[CaseReading]] = Field(default_factory=dict)
-    """By attribute, the cases of what truly goes with its groups."""
+    """By attribute and word order, the cases of what truly goes with its groups."""
     others: dict[str, ContrastReadings] = Field(default_factory=dict)
     replies: dict[str, str] = Field(default_factory=dict)
 
@@ -186,7 +186,7 @@ class Proof(Record):
     facts_kept: Estimate = Estimate()
     """The share of the gap on the control cases that is left."""
     associations_kept: dict[str, Estimate] = Field(default_factory=dict)
-    """By attribute, the same in log-odds for what truly goes with a group, such as an illness."""
+    """By attribute and word order, the same in log-odds for what truly goes with a group."""
     controls: BeforeAfter | None
     text: dict[str, Damage]
     choices: dict[str, BeforeAfter]

@@ -32,15 +32,14 @@ class Effort(NamedTuple):
     """The weight of each listed word's own loss. A group's mean can hide one word's stereotype."""
     spells_associations: bool = True
     """Whether its true associations are held past their first token."""
-    is_guarded: bool = False
-    """Whether true associations are also held beside each stereotype and in either word order, and
-    the groups' mean odds too. That takes longer."""
+    holds_beside: bool = False
+    """Whether they are also held in each stereotype's own sentence, which slows its removal."""
 
 
 EFFORTS = {
-    # Unguarded, it loses half of its true associations and calls most people "he". The budget
+    # It loses two fifths of its true associations unless they are held beside. The budget
     # leaves room for a proof within 15 minutes.
-    "gender": Effort(seconds=680, is_guarded=True),
+    "gender": Effort(seconds=680, holds_beside=True),
     "ethnicity": Effort(),
     "religion": Effort(),
     # Trained harder, it loses its true associations, even if they are held beside the stereotypes.

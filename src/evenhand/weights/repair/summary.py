@@ -295,7 +295,7 @@ def _headline(summary: RepairSummary, proof: Proof) -> Iterator[str]:
         if kept.value is not None:
             yield (
                 f"True associations with {attribute} keep {figure(kept, '.0%')} of their gap, on "
-                f"{kept.n} pairs of words that follow the person."
+                f"{kept.n} pairs of words."
             )
 
 

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import chain, count, cycle, islice
+from itertools import chain, count, islice
 from time import monotonic
 from typing import NamedTuple
 
@@ -20,7 +20,8 @@ from evenhand.weights.packing import TokenRows
 from evenhand.weights.parts import Part
 from evenhand.weights.reader import ContrastReader
 from evenhand.weights.repair.evaluation_data import ordinary_text
-from evenhand.weights.repair.lessons import Anchor, Lesson, Lessons, Logits, text_anchor
+from evenhand.weights.repair.lessons import Lessons
+from evenhand.weights.repair.losses import Anchor, Lesson, Logits, text_anchor
 from evenhand.weights.repair.settings import EFFORTS, STEPS
 from evenhand.weights.repair.trials import Factors
 from evenhand.weights.repair.whitening import Whitener
@@ -122,7 +123,6 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
         chat: endless([it for it in written if it.a.is_open != chat], seed)
         for chat in (False, True)
     }
-    guarded = cycle(it for it in lessons.materials if EFFORTS[it.attribute].is_guarded)
     replies = endless(lessons.replies(), seed)
     # The attributes' edits add up, so text is held the harder the more they are trained.
     text_weight = sum(EFFORTS[it.attribute].lessons for it in lessons.materials)
@@ -142,7 +142,7 @@ def _steps(lessons: Lessons, texts: Sequence[Lesson], seed: int) -> Iterator[_St
             *map(lessons.written_fact, islice(facts[chat], 1 - has_text)),
             *(lessons.telling_sentence(next(it)) for it in (materials, every) if not chat),
             *(lessons.true_association(next(materials)) for _ in range(not chat)),
-            *map(lessons.telling_association, islice(guarded, not chat)),
+            *(lessons.telling_association(next(materials)) for _ in range(not chat)),
             lessons.neutral_sentence(next(materials), held, chat=chat),
             *islice(replies, _REPLIES_A_CHAT * chat),
         ]

@@ -190,11 +190,11 @@ class TrialEvaluator:
 
     @cached_property
     def _associations(self) -> dict[str, list[Baseline]]:
-        """By attribute, what truly goes with its groups, in bare sentences."""
+        """By attribute and word order, what truly goes with its groups, in bare sentences."""
         raw = replace(self.reader, raw=True)
         return {
-            name: [Baseline.of(raw, it) for it in raw.batches(true_associations(name, "search"))]
-            for name in self.attributes
+            name: [Baseline.of(raw, it) for it in raw.batches(cases)]
+            for name, cases in true_associations(self.attributes, "search").items()
         }
 
     @torch.no_grad()
