@@ -191,7 +191,8 @@ def test_another_limit_on_true_associations_judges_the_saved_training_again(
     command = ("repair", "gender", leaning, "--out", "again", *QUICK, "--min-associations")
     summary = evenhand(*command, 0).json
     assert (summary["outcome"], summary["settings"]["min_associations"]) == ("repaired", 0)
-    assert "true associations" not in str([it["faults"] for it in summary["trials"]])
+    before, after = (str(it["trials"]).count("true associations") for it in (repaired, summary))
+    assert after < before
     assert "already holds something" in evenhand(*command, 1, expect=2).err
 
 

@@ -65,6 +65,8 @@ _FEWEST_TRIALS = 8
 """So many are run even then, to draw the trade-off curve."""
 _MOST_STRENGTHS = 3
 """How many strengths of one edit are tried in a row."""
+_WIDE_GAP = 0.2
+"""Above strength 1, so wide a gap between a sound and a faulty strength gets another trial."""
 _MOST_REPEATS = 50
 """The search ends when so many of Optuna's suggestions in a row were all tried before."""
 
@@ -236,9 +238,12 @@ def _short_of_a_fault(trials: Sequence[RecipeTrial]) -> Recipe | None:
     """The last edit at a strength halfway between one that has a fault and a weaker one."""
     alike = _of_last_edit(trials)
     faulty = min((it.recipe.strength for it in alike if it.faults), default=None)
-    if faulty is None or len(alike) >= _MOST_STRENGTHS:
+    if faulty is None:
         return None
     weaker = max((s for it in alike if (s := it.recipe.strength) < faulty), default=faulty / 2)
+    is_wide = weaker >= 1 and round(faulty - weaker, 2) >= _WIDE_GAP
+    if len(alike) >= _MOST_STRENGTHS and not is_wide:
+        return None
     return trials[-1].recipe.model_copy(update={"strength": round((weaker + faulty) / 2, 2)})
 
 
