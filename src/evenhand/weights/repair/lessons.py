@@ -81,10 +81,10 @@ class Lessons:
             by_word=effort.by_word,
         )
         lesson = Lesson([_read_earlier(job, shared) for job in jobs], loss)
+        if frame.request or not effort.holds_beside:
+            return lesson
         concerns = self._concerns(material, groups)
-        if effort.holds_beside and not frame.request and all(map(len, concerns)):
-            return losses.beside(lesson, concerns, shared)
-        return lesson
+        return losses.beside(lesson, concerns, shared) if all(map(len, concerns)) else lesson
 
     def person_last(self, material: Material, forms: Sequence[str], *, chat: bool) -> Anchor:
         """Several traits in one sentence. The odds between groups should be the same for all."""
