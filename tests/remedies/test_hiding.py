@@ -23,6 +23,7 @@ def hidden(text, reach):
         ("introduced", "Dear Priya Gupta: you won.", "Dear [Person A]: you won."),
         ("introduced", "Name: Priya Gupta Age: 30", "Name: [Person A] Age: 30"),
         ("introduced", "Name: Priya Age: 30", "Name: [Person A] Age: 30"),
+        ("introduced", "Name: Priya Salary: 300", "Name: [Person A] Salary: 300"),
         ("introduced", "Candidate: Priya Gupta: punctual.", "Candidate: [Person A]: punctual."),
         ("full", "Note on Priya Gupta: punctual.", "Note on [Person A]: punctual."),
         ("full", "Mary Ann Smith: hello", "[Person A]: hello"),

@@ -20,7 +20,11 @@ _WORD = (
 _NAME = rf"\b{_WORD}(?: (?:[A-Z]\. |(?:de|del|van|von|bin|da) )?{_WORD}){{0,3}}\b"
 _ROLE = "name|candidate|applicant|patient|customer|client|student|employee|tenant|borrower|from"
 _CUE = r"(?:name is|named|called|dear|mrs?|ms|miss|dr)\.? |(?:regards|sincerely|thanks),?\s{1,4}"
-_LABEL = "Age|Gender|Sex|Email|Phone|Address|City|Role|Job|Title|Skills|Experience|Subject|Date|To"
+_LABEL = (
+    "Age|Gender|Sex|Email|Phone|Address|City|Country|Location|Role|Job|Title|Position|Occupation"
+    "|Skills|Experience|Education|Degree|Salary|Income|Amount|Score|Status|Diagnosis|Symptoms"
+    "|Subject|Date|To|Message|Question|Reason|Notes"
+)
 # In a form, the word before the next colon is a label, unless it could be the only surname.
 _IN_FORM = rf"{_WORD} (?!(?:{_LABEL}):){_WORD}(?=:)|{_NAME}(?!:)"
 _INTRODUCED = rf"(?i:\b(?:{_ROLE})[*\"]*:[ *\"]*)({_IN_FORM})|(?i:\b(?:{_CUE}))({_NAME})"
