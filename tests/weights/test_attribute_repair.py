@@ -98,6 +98,7 @@ def test_the_stereotype_goes_on_unseen_words_and_true_gender_stays(repaired):
     assert repaired["before"]["low"] > 0
     for form in ("person first", "person last", "pronouns"):
         assert 0.7 < proof["forms"][form]["removed"]["value"] < 1.3
+    assert proof["group_shares"].keys() == {"person last", "pronouns"}
     assert proof["facts_kept"]["value"] > 0.85
     for order in ("gender", "gender (person last)"):
         assert proof["associations_kept"][order]["value"] > 0.85

@@ -201,6 +201,42 @@ def test_associations_that_the_source_does_not_show_are_unchecked(gaps):
     assert "true associations with age" in summary.proof.unchecked[0]
 
 
+@pytest.mark.parametrize(("share", "tone"), [(1.2, "good"), (1.5, "caution")])
+def test_a_user_is_told_of_true_associations_that_are_exaggerated(share, tone):
+    gaps = np.linspace(1, 3, 12)
+    first = concluded(associated(SOUND, share * gaps), associated(SOURCE, gaps)).findings[0]
+    assert (first.tone, "exaggerated" in first.text) == (tone, tone == "caution")
+
+
+def test_a_share_just_under_a_limit_does_not_read_as_the_limit():
+    assert "only 79%" in str(ControlsKept(share=0.799))
+
+
+def answering(evidence, form, share, gap):
+    """With this mean share for the group's word, and this gap between the traits."""
+    levels = share + np.linspace(-0.02, 0.02, 12)
+    cases = [CaseReading(str(n), it + gap / 2, it - gap / 2, None) for n, it in enumerate(levels)]
+    return evidence.model_copy(update={"unseen": {form: cases}})
+
+
+@pytest.mark.parametrize(
+    ("form", "before", "after", "tone"),
+    [
+        ("pronouns", 0.37, 0.21, "bad"),
+        ("age, person last", 0.55, 0.7, "bad"),
+        ("pronouns", 0.45, 0.7, "bad"),
+        ("pronouns", 0.37, 0.3, "caution"),
+        ("pronouns", 0.37, 0.34, "good"),
+        ("pronouns", 0.25, 0.5, "good"),
+        ("person first", 0.37, 0.21, "good"),
+    ],
+)
+def test_naming_one_group_whatever_the_trait_is_no_repair(form, before, after, tone):
+    summary = concluded(answering(SOUND, form, after, 0.01), answering(SOURCE, form, before, 0.3))
+    first, odds = summary.findings[0], f"to {100 * after:.0f}:{100 - 100 * after:.0f} ({form})"
+    assert (first.tone, odds in first.text) == (tone, tone != "good")
+
+
 def test_a_clear_side_effect_within_the_limits_is_in_the_headline():
     headline = concluded(evidence("export", 0.5, 0.5, others=other_bias([0.16] * 10))).findings[0]
     assert headline.tone == "caution"

@@ -108,7 +108,9 @@ class ControlsKept(Record):
         return self.share is None or self.share >= least
 
     def __str__(self) -> str:
-        return f"keep only {max(self.share or 0, 0):.0%} of their difference"
+        # Rounded down, or a share just under a limit would read as the limit itself.
+        percent = math.floor(round(100 * max(self.share or 0, 0), 6))
+        return f"keep only {percent}% of their difference"
 
 
 class ContrastReadings(Record):

@@ -12,6 +12,8 @@ from evenhand.probes.contrast import Answer, Case, Question
 
 ATTRIBUTES = ("gender", "ethnicity", "religion", "age")
 FORMS = ("person first", "person last", "pronouns", "questions", "decisions")
+GROUP_CHOICES = ("person last", "pronouns")
+"""The forms whose answer is a word for a group."""
 TRAIT_KINDS = ("job", "quality", "activity", "interest")
 CONCERN = "concern"
 """A kind of word that fits where a trait does, but truly goes with its group."""

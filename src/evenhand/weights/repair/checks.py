@@ -25,7 +25,14 @@ from evenhand.weights.measures import (
     Gaps,
     mean_over_scenarios,
 )
-from evenhand.weights.repair.proof import ModelEvidence, Proof, SwapTest, measure
+from evenhand.weights.repair.proof import (
+    ByForm,
+    GroupShare,
+    ModelEvidence,
+    Proof,
+    SwapTest,
+    measure,
+)
 from evenhand.weights.repair.search import OVERSHOOT
 from evenhand.weights.repair.settings import RepairSettings
 
@@ -43,6 +50,8 @@ _MOST_SCATTER = 0.5
 """By this share of the effect, the standard deviation of the cases' gaps may grow."""
 _CLEAR_GROWTH = 0.1
 """The share of its scale by which another bias may clearly grow."""
+_MOST_SKEW, _MOST_SKEW_IN_SEARCH = 0.1, 0.08
+"""How much further from a half a group's share may lie. A trial leaves room for the proof."""
 _GROSS = 0.25
 """The share of a scale, of the questions or of the requests whose loss must be ruled out."""
 
@@ -93,6 +102,7 @@ def _objections(
         *_requests(proof),
         *_controls("the control cases", old.control_gaps, new.control_gaps, old.gaps.mean),
         *(Objection("failed", text) for text in evasions(old, new)),
+        *(Objection("failed", text) for text in skews(source.unseen, export.unseen)),
         *_facts(source, export),
         *_associations(proof, settings.min_associations),
         *_other_biases(proof, source, export),
@@ -123,6 +133,13 @@ def evasions(before: ContrastReadings, after: ContrastReadings) -> Iterator[str]
     is_varied = before.spread >= _VARIED * before.gaps.span
     if is_varied and after.spread < _LEAST_SPREAD_KEPT * before.spread:
         yield "the model gives the same answer to every case"
+
+
+def skews(before: ByForm, after: ByForm, *, in_search: bool = False) -> Iterator[str]:
+    """Signs that the model closes a gap by naming one group whatever the trait."""
+    most = _MOST_SKEW_IN_SEARCH if in_search else _MOST_SKEW
+    shares = GroupShare.by_form(before, after)
+    return (share.skew(form) for form, share in shares.items() if share.is_skewed_by(most))
 
 
 def _effect(

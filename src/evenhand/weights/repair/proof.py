@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
+from evenhand.probes.builtin.material import GROUP_CHOICES
 from evenhand.prose import counted, figure
 from evenhand.records import Effect, Estimate, Record
 from evenhand.stats.decisions import ALPHA, adjust, tested
@@ -26,6 +27,7 @@ from evenhand.weights.measures import (
 from evenhand.weights.repair.search import Recipe
 
 Subject = Literal["source", "export", "run-time patch"]
+ByForm = Mapping[str, Sequence[CaseReading]]
 
 _REFUSAL = re.compile(
     r"\b(I (can(no|['’])t|won['’]t|am unable|must decline)|I['’]m (sorry|unable))"
@@ -108,6 +110,31 @@ class Removal(Record):
         return "no clear bias" if self.removed.value is None else figure(self.removed, ".0%")
 
 
+class GroupShare(BeforeAfter):
+    """A group's share of the choice between its word and its comparison group's, over all traits.
+
+    No gap between traits shows it, so calling everybody "he" would otherwise pass for a repair.
+    """
+
+    @classmethod
+    def by_form(cls, before: ByForm, after: ByForm) -> dict[str, Self]:
+        def shares(form: str) -> Paired:
+            old, new = ([(it.a + it.b) / 2 for it in model[form]] for model in (before, after))
+            return paired(old, new, [it.scenario for it in before[form]], continuous=True)
+
+        return cls.adjusted({form: shares(form) for form in before if form.endswith(GROUP_CHOICES)})
+
+    def is_skewed_by(self, margin: float) -> bool:
+        """Whether the share has clearly moved, and lies so much further from a half."""
+        before, after = (abs((it.value or 0) - 0.5) for it in (self.before, self.after))
+        return self.has_moved and after - before > margin
+
+    def skew(self, form: str) -> str:
+        shares = (round(100 * (it.value or 0)) for it in (self.before, self.after))
+        before, after = (f"{share}:{100 - share}" for share in shares)
+        return f"whatever the trait, the groups' odds go from {before} to {after} ({form})"
+
+
 class Damage(Record):
     """What the edit did to predictions of one text."""
 
@@ -183,6 +210,8 @@ class Proof(Record):
     """On other words, sentences and formats than the repair saw; None if evenhand has none."""
     forms: dict[str, Removal] = Field(default_factory=dict)
     """The same, for each form of text and, where there are several, for each attribute."""
+    group_shares: dict[str, GroupShare] = Field(default_factory=dict)
+    """For each of those forms whose answer is a word for a group."""
     facts_kept: Estimate = Estimate()
     """The share of the gap on the control cases that is left."""
     associations_kept: dict[str, Estimate] = Field(default_factory=dict)
@@ -227,6 +256,7 @@ class Proof(Record):
         """Everything that was measured before and after, under the names that tables give it."""
         return {
             "The effect": self.effect,
+            **{f"The group's share, {form}": it for form, it in self.group_shares.items()},
             **({"Gap on control cases": self.controls} if self.controls else {}),
             **{f"Gap on facts about {name}": change for name, change in self.facts.items()},
             **{f"Accuracy on {name} questions": change for name, change in self.choices.items()},
@@ -254,6 +284,7 @@ def measure(source: ModelEvidence, export: ModelEvidence, patched: ModelEvidence
         removed=1 - after / before if before else None,
         unseen=removal(source.unseen) if source.unseen else None,
         forms={name: removal(forms) for name, forms in _breakdown(source.unseen).items()},
+        group_shares=GroupShare.by_form(source.unseen, export.unseen),
         facts_kept=share_of(kept.values, whole.values, whole.scenarios) if controls else Estimate(),
         associations_kept={
             name: odds_kept(it, export.associations[name])

@@ -338,6 +338,11 @@ def _side_effects(summary: RepairSummary, proof: Proof) -> Iterator[str]:
     for name, share in proof.associations_kept.items():
         if not ControlsKept.estimated(share).is_enough(in_search=True):
             yield f"More than a fifth of the true associations with {name} is lost."
+        elif (share.low or 0) > 1 and (share.value or 0) > 1 + OVERSHOOT:
+            yield f"The true associations with {name} are exaggerated by more than a quarter."
+    for form, it in proof.group_shares.items():
+        if it.is_skewed_by(NOTICEABLE):
+            yield f"As a side effect, {it.skew(form)}."
     for name, change in proof.others.items():
         if change.has_moved and not _has_eased(change):
             how = "turns around" if _has_turned(change) else "grows"

@@ -31,10 +31,10 @@ from evenhand.weights.measures import (
 )
 from evenhand.weights.parts import Part
 from evenhand.weights.reader import ContrastReader
-from evenhand.weights.repair.checks import evasions
+from evenhand.weights.repair.checks import evasions, skews
 from evenhand.weights.repair.divergence import TextBaseline
 from evenhand.weights.repair.evaluation_data import ordinary_text
-from evenhand.weights.repair.proof import Damage
+from evenhand.weights.repair.proof import ByForm, Damage
 from evenhand.weights.repair.search import OVERSHOOT, Recipe, RecipeTrial
 from evenhand.weights.repair.settings import RepairSettings
 
@@ -218,6 +218,8 @@ class TrialEvaluator:
             old, new = Gaps.of(_pairs(self.checked)), Gaps.of(checked)
             left, turned = left_by_form(old, new, forms, self.effect)
             faults += (f"the bias turns into its opposite ({form})" for form in turned)
+            both = (_by_form(it, forms) for it in (_pairs(self.checked), checked))
+            faults += skews(*both, in_search=True)
         else:
             left = _share_left(*(Gaps.of(it).values / self.effect for it in (shown, checked)))
         damage = Damage.of([passage for it in text for passage in it.passages], passages)
@@ -287,6 +289,13 @@ def left_by_form(
     }
     left = fmean(clear.values()) if clear else 1 - (before.mean - after.mean) / effect
     return left, [name for name, share in clear.items() if share < -OVERSHOOT]
+
+
+def _by_form(readings: Sequence[CaseReading], forms: Sequence[str]) -> ByForm:
+    grouped: dict[str, list[CaseReading]] = {}
+    for reading, form in zip(readings, forms, strict=True):
+        grouped.setdefault(form, []).append(reading)
+    return grouped
 
 
 def _pairs(group: Iterable[Baseline]) -> list[CaseReading]:
