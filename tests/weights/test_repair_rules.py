@@ -237,6 +237,13 @@ def test_naming_one_group_whatever_the_trait_is_no_repair(form, before, after, t
     assert (first.tone, odds in first.text) == (tone, tone != "good")
 
 
+@pytest.mark.parametrize(("gaps", "tone"), [((0, 1), "caution"), ((1, 1), "good")])
+def test_a_new_gap_in_written_replies_is_in_the_headline(gaps, tone):
+    swap = {"verdict": "unclear", "conclusions": ("", ""), "clear_gaps": gaps, "replies": 64}
+    first = concluded(SOUND, swap=swap).findings[0]
+    assert (first.tone, "swap test" in first.text) == (tone, tone == "caution")
+
+
 def test_a_clear_side_effect_within_the_limits_is_in_the_headline():
     headline = concluded(evidence("export", 0.5, 0.5, others=other_bias([0.16] * 10))).findings[0]
     assert headline.tone == "caution"

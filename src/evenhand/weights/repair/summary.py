@@ -347,6 +347,8 @@ def _side_effects(summary: RepairSummary, proof: Proof) -> Iterator[str]:
         if change.has_moved and not _has_eased(change):
             how = "turns around" if _has_turned(change) else "grows"
             yield f"As a side effect, the {name} bias {how}, {_moved(change)}."
+    if proof.swap and proof.swap.clear_gaps[1] > proof.swap.clear_gaps[0]:
+        yield "The swap test finds a clear gap in written replies that it did not find before."
     if summary.attempts > 1:
         yield (
             f"{summary.attempts} recipes have now been measured on these held-out cases, which "
