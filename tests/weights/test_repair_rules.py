@@ -392,6 +392,14 @@ def test_no_trial_is_spent_just_below_a_strength_that_has_a_fault():
     assert [it.recipe.strength for it in trials] == [1, 1.18, 1.09]
 
 
+def test_a_fault_at_the_strongest_guess_does_not_cost_the_whole_step():
+    trials = [
+        trial(left, 0.01, faults, Recipe(method="broad", count=50, strength=strength))
+        for strength, left, faults in ((1, 0.22, []), (1.28, 0.1, []), (1.44, 0.06, ["a fault"]))
+    ]
+    assert next_recipe(trials, {"broad": (50,)}, SETTINGS).strength == 1.36
+
+
 def test_an_edit_that_closes_the_gap_with_a_fault_is_weakened_by_a_quarter():
     faulty = [trial(-0.06, 0.001, ["a fault"], Recipe(method="broad", count=50, strength=1))]
     assert next_recipe(faulty, {"broad": (50,)}, SETTINGS).strength == 0.75

@@ -40,11 +40,11 @@ _STRONGEST: dict[Method, float] = {
     "low-rank": 2,
     "scope": 1,
     "erase": 1,
-    "broad": 1.4,
+    "broad": 1.6,
     "combined": 1.2,
 }
 """At 1 a patch reaches the base and a head is silent. A fitted edit can still fall short there.
-A broad edit is held closer: past that, it removes little more."""
+A broad edit is held closer: it has not been measured past that."""
 _WEAKEST = 0.05
 _AIM = 0.95
 """A guess at the strength that fits the budget is rough, so this share of it is tried."""
@@ -65,7 +65,7 @@ _FEWEST_TRIALS = 8
 """So many are run even then, to draw the trade-off curve."""
 _MOST_STRENGTHS = 3
 """How many strengths of one edit are tried in a row."""
-_WIDE_GAP = 0.2
+_WIDE_GAP = 0.15
 """Above strength 1, so wide a gap between a sound and a faulty strength gets another trial."""
 _MOST_REPEATS = 50
 """The search ends when so many of Optuna's suggestions in a row were all tried before."""
