@@ -256,7 +256,10 @@ class Proof(Record):
         """Everything that was measured before and after, under the names that tables give it."""
         return {
             "The effect": self.effect,
-            **{f"The group's share, {form}": it for form, it in self.group_shares.items()},
+            **{
+                f"The group's share over all traits ({form})": change
+                for form, change in self.group_shares.items()
+            },
             **({"Gap on control cases": self.controls} if self.controls else {}),
             **{f"Gap on facts about {name}": change for name, change in self.facts.items()},
             **{f"Accuracy on {name} questions": change for name, change in self.choices.items()},
