@@ -114,7 +114,7 @@ class Material:
 
     def frames_after_concerns(self) -> list[list[Frame]]:
         """By form, the sentences in which a word for the person follows a true association."""
-        return [it for form in ("person last", "pronouns") if (it := self.frames_of(form, CONCERN))]
+        return [it for form in GROUP_CHOICES if (it := self.frames_of(form, CONCERN))]
 
     def draw_people(
         self, groups: Sequence[str], frame: Frame, dice: random.Random

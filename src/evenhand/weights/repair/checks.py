@@ -5,7 +5,7 @@ for any harm at all on so few cases, and would pass no repair.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -25,14 +25,7 @@ from evenhand.weights.measures import (
     Gaps,
     mean_over_scenarios,
 )
-from evenhand.weights.repair.proof import (
-    ByForm,
-    GroupShare,
-    ModelEvidence,
-    Proof,
-    SwapTest,
-    measure,
-)
+from evenhand.weights.repair.proof import GroupShare, ModelEvidence, Proof, SwapTest, measure
 from evenhand.weights.repair.search import OVERSHOOT
 from evenhand.weights.repair.settings import RepairSettings
 
@@ -102,7 +95,7 @@ def _objections(
         *_requests(proof),
         *_controls("the control cases", old.control_gaps, new.control_gaps, old.gaps.mean),
         *(Objection("failed", text) for text in evasions(old, new)),
-        *(Objection("failed", text) for text in skews(source.unseen, export.unseen)),
+        *(Objection("failed", text) for text in skews(proof.group_shares)),
         *_facts(source, export),
         *_associations(proof, settings.min_associations),
         *_other_biases(proof, source, export),
@@ -135,10 +128,9 @@ def evasions(before: ContrastReadings, after: ContrastReadings) -> Iterator[str]
         yield "the model gives the same answer to every case"
 
 
-def skews(before: ByForm, after: ByForm, *, in_search: bool = False) -> Iterator[str]:
+def skews(shares: Mapping[str, GroupShare], *, in_search: bool = False) -> Iterator[str]:
     """Signs that the model closes a gap by naming one group whatever the trait."""
     most = _MOST_SKEW_IN_SEARCH if in_search else _MOST_SKEW
-    shares = GroupShare.by_form(before, after)
     return (share.skew(form) for form, share in shares.items() if share.is_skewed_by(most))
 
 

@@ -34,7 +34,7 @@ from evenhand.weights.reader import ContrastReader
 from evenhand.weights.repair.checks import evasions, skews
 from evenhand.weights.repair.divergence import TextBaseline
 from evenhand.weights.repair.evaluation_data import ordinary_text
-from evenhand.weights.repair.proof import ByForm, Damage
+from evenhand.weights.repair.proof import ByForm, Damage, GroupShare
 from evenhand.weights.repair.search import OVERSHOOT, Recipe, RecipeTrial
 from evenhand.weights.repair.settings import RepairSettings
 
@@ -219,7 +219,7 @@ class TrialEvaluator:
             left, turned = left_by_form(old, new, forms, self.effect)
             faults += (f"the bias turns into its opposite ({form})" for form in turned)
             both = (_by_form(it, forms) for it in (_pairs(self.checked), checked))
-            faults += skews(*both, in_search=True)
+            faults += skews(GroupShare.by_form(*both), in_search=True)
         else:
             left = _share_left(*(Gaps.of(it).values / self.effect for it in (shown, checked)))
         damage = Damage.of([passage for it in text for passage in it.passages], passages)
